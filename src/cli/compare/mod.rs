@@ -1,0 +1,12 @@
+//! `fsage compare`.
+
+use anyhow::Result;
+
+use crate::error::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Result<Exit> {
+    anyhow::bail!("fsage compare is not built yet")
+}

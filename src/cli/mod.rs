@@ -1,0 +1,71 @@
+//! Flags to options, and results to the terminal. The only code that prints.
+
+mod bench;
+mod compare;
+mod frag;
+mod image;
+mod image_args;
+mod output;
+mod report;
+mod study;
+mod table;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::Exit;
+
+const EXAMPLES: &str = "\
+Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 done in part, 130 interrupted.
+
+Examples:
+  fsage age --profile agrawal --fill 0.8 --churn 100x
+  fsage frag /mnt
+  fsage bench --size 1G --odirect";
+
+/// Ages a filesystem on purpose, repeatably, and measures what that did
+#[derive(Parser)]
+#[command(name = "fsage", version, after_help = EXAMPLES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+// Each command's summary is the doc comment on its `Args`.
+#[derive(Subcommand)]
+enum Command {
+    Frag(Box<frag::Args>),
+    Bench(Box<bench::Args>),
+    Compare(Box<compare::Args>),
+    Report(Box<report::Args>),
+    Image(Box<image::Args>),
+    Study(Box<study::Args>),
+}
+
+/// The flags, for man pages and completions.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+pub fn main() -> ExitCode {
+    let exit = run(Cli::parse().command).unwrap_or_else(|error| {
+        terminal::say(&format!("fsage: {error:#}"));
+        Exit::for_error(&error)
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(command: Command) -> Result<Exit> {
+    crate::interrupt::install()?;
+    match command {
+        Command::Frag(args) => frag::run(*args),
+        Command::Bench(args) => bench::run(*args),
+        Command::Compare(args) => compare::run(*args),
+        Command::Report(args) => report::run(*args),
+        Command::Image(args) => image::run(*args),
+        Command::Study(args) => study::run(*args),
+    }
+}

@@ -1,0 +1,12 @@
+//! `fsage study`.
+
+use anyhow::Result;
+
+use crate::error::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Result<Exit> {
+    anyhow::bail!("fsage study is not built yet")
+}

@@ -1,0 +1,71 @@
+//! Filesystem images: made repeatably, and mounted so that nothing is left behind.
+
+mod format;
+mod mount;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use format::{Recipe, create};
+pub use mount::{Access, Mounted};
+
+/// Every filesystem that fsage formats has a UUID that starts with this.
+/// Unlike an extended attribute, it survives copying, saving and restoring.
+const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Filesystem {
+    #[default]
+    Ext4,
+    Xfs,
+    Btrfs,
+}
+
+impl Filesystem {
+    pub const ALL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+            Self::Btrfs => "btrfs",
+        }
+    }
+
+    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID.
+    fn superblock(self) -> (u64, &'static [u8], u64) {
+        match self {
+            Self::Ext4 => (0x438, &[0x53, 0xef], 0x468),
+            Self::Xfs => (0, b"XFSB", 0x20),
+            Self::Btrfs => (0x1_0040, b"_BHRfS_M", 0x1_0020),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub filesystem: Filesystem,
+    pub made_by_fsage: bool,
+}
+
+/// Reads the superblock. `None` if the file holds none of the three filesystems.
+pub fn identify(image: &File) -> Option<Identity> {
+    let holds = |offset: u64, expected: &[u8]| {
+        let mut found = vec![0; expected.len()];
+        image.read_exact_at(&mut found, offset).is_ok() && found == expected
+    };
+    // ext4's magic is the shortest, and so the likeliest to occur by chance.
+    Filesystem::ALL.into_iter().rev().find_map(|filesystem| {
+        let (magic_at, magic, uuid_at) = filesystem.superblock();
+        holds(magic_at, magic).then(|| Identity { filesystem, made_by_fsage: holds(uuid_at, &UUID_PREFIX) })
+    })
+}
+
+pub fn is_own(path: &Path) -> bool {
+    path.is_file()
+        && File::open(path).ok().and_then(|file| identify(&file)).is_some_and(|identity| identity.made_by_fsage)
+}

@@ -1,0 +1,36 @@
+//! The library behind the `fsage` binary. The product is the binary: nothing
+//! here is an interface. See docs/architecture.md for the map.
+
+// Lifted once every command has its callers.
+#![allow(dead_code)]
+
+#[macro_use]
+mod error;
+
+mod bench;
+mod cli;
+mod compare;
+mod console;
+mod data_dir;
+mod filler;
+mod frag;
+mod image;
+mod interrupt;
+mod latency;
+mod mounts;
+mod outfile;
+mod report;
+mod result;
+mod space;
+mod stats;
+mod study;
+#[allow(unsafe_code)]
+mod sys;
+mod target;
+mod text;
+mod tools;
+mod units;
+mod walk;
+
+#[doc(hidden)]
+pub use cli::{command, main};

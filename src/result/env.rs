@@ -1,0 +1,53 @@
+//! Where a result was measured.
+
+use std::os::fd::AsFd;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::encode_path;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Env {
+    pub fsage_version: Option<String>,
+    /// When the command began, in UTC.
+    pub started: Option<String>,
+    pub host: Option<String>,
+    pub kernel: Option<String>,
+    pub cpu: Option<String>,
+    pub cpus: Option<usize>,
+    pub filesystem: Option<String>,
+    pub mount_options: Option<String>,
+    pub device: Option<String>,
+}
+
+impl Env {
+    /// The machine alone, for a command that has no target.
+    pub fn of_machine() -> Self {
+        let system = nix::sys::utsname::uname().ok();
+        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let cpu = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+        Self {
+            fsage_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            started: Some(humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()),
+            host: system.map(|system| encode_path(system.nodename())),
+            kernel: system.map(|system| encode_path(system.release())),
+            cpu: cpu.map(|(_, model)| model.trim().to_owned()),
+            cpus: Some(cpuinfo.lines().filter(|line| line.starts_with("processor")).count()).filter(|&count| count > 0),
+            ..Self::default()
+        }
+    }
+
+    /// The machine, and the filesystem that holds `file`.
+    pub fn of(file: impl AsFd) -> Self {
+        let Some(mount) = crate::mounts::containing(file) else {
+            return Self::of_machine();
+        };
+        Self {
+            filesystem: Some(mount.filesystem),
+            mount_options: Some(mount.options),
+            device: Some(encode_path(mount.source)),
+            ..Self::of_machine()
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The versioned result format: what every command's JSON has in common.
+
+mod env;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::latency::Latencies;
+use crate::text::show;
+use crate::units::GIB;
+pub use env::Env;
+
+pub const FORMAT_VERSION: u64 = 1;
+
+/// A reason to doubt a figure. Scripts match on `code`, so a code never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: String,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
+    }
+}
+
+/// One command's result. `body` holds its resolved `options` and its figures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunResult<Body> {
+    pub format_version: u64,
+    pub command: String,
+    #[serde(default)]
+    pub label: Option<String>,
+    #[serde(default)]
+    pub env: Env,
+    #[serde(flatten)]
+    pub body: Body,
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
+    #[serde(default)]
+    pub latency: Latencies,
+}
+
+impl<Body: Serialize> RunResult<Body> {
+    pub fn new(command: &str, env: Env, body: Body) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            command: command.to_owned(),
+            label: None,
+            env,
+            body,
+            warnings: Vec::new(),
+            latency: Latencies::new(),
+        }
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        crate::outfile::replace(path, self.to_json()?.as_bytes())
+    }
+}
+
+/// A saved result whose version is known to be readable.
+pub struct Saved {
+    pub command: String,
+    name: String,
+    json: serde_json::Value,
+}
+
+impl Saved {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&crate::text::read_file(path, GIB)?, &show(path))
+    }
+
+    pub fn parse(text: &str, name: &str) -> Result<Self> {
+        let json: serde_json::Value =
+            serde_json::from_str(text).map_err(|error| bad_input!("{name} is not an fsage result: {error}"))?;
+        match (json["format_version"].as_u64(), json["command"].as_str()) {
+            (Some(1..=FORMAT_VERSION), Some(command)) => {
+                Ok(Self { command: command.to_owned(), name: name.to_owned(), json })
+            }
+            (Some(version), _) if version > FORMAT_VERSION => {
+                refuse!(
+                    "{name} has format version {version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
+                )
+            }
+            _ => refuse!("{name} is not an fsage result: it lacks format_version or command"),
+        }
+    }
+
+    pub fn decode<Body: DeserializeOwned>(&self) -> Result<RunResult<Body>> {
+        RunResult::deserialize(&self.json)
+            .map_err(|error| bad_input!("{} is a damaged {} result: {error}", self.name, self.command))
+    }
+}

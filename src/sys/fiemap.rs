@@ -1,0 +1,92 @@
+//! FIEMAP: where a file's bytes lie on the device.
+
+use std::os::fd::AsFd;
+
+/// Records fetched by one call.
+const PAGE: usize = 256;
+const REQUEST_SYNC: u32 = 0x1;
+
+/// `struct fiemap_extent`. Addresses and lengths are bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    pub logical: u64,
+    pub physical: u64,
+    pub length: u64,
+    reserved_words: [u64; 2],
+    pub flags: u32,
+    reserved: [u32; 3],
+}
+
+impl Extent {
+    pub const LAST: u32 = 0x1;
+    pub const UNKNOWN: u32 = 0x2;
+    pub const DELALLOC: u32 = 0x4;
+    pub const ENCODED: u32 = 0x8;
+    pub const INLINE: u32 = 0x200;
+    pub const UNWRITTEN: u32 = 0x800;
+    pub const SHARED: u32 = 0x2000;
+
+    pub fn new(logical: u64, physical: u64, length: u64, flags: u32) -> Self {
+        Self { logical, physical, length, flags, ..Self::default() }
+    }
+
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// filefrag's rule: a record carries on a fragment if it starts where the
+    /// previous one ended, or where it would have ended but for a hole.
+    pub fn continues(&self, previous: &Self) -> bool {
+        let across_hole = previous.physical.wrapping_add(self.logical.wrapping_sub(previous.logical));
+        self.physical == previous.physical.wrapping_add(previous.length) || self.physical == across_hole
+    }
+}
+
+/// `struct fiemap` with room for a page of records.
+#[repr(C)]
+struct Request {
+    start: u64,
+    length: u64,
+    flags: u32,
+    mapped: u32,
+    capacity: u32,
+    reserved: u32,
+    records: [Extent; PAGE],
+}
+
+const _: () = assert!(size_of::<Extent>() == 56 && size_of::<Request>() == 32 + 56 * PAGE);
+
+/// Reuses one request buffer for many files.
+pub struct ExtentReader(Box<Request>);
+
+impl Default for ExtentReader {
+    fn default() -> Self {
+        let records = [Extent::default(); PAGE];
+        Self(Box::new(Request { start: 0, length: 0, flags: 0, mapped: 0, capacity: 0, reserved: 0, records }))
+    }
+}
+
+impl ExtentReader {
+    /// Hands each record of `file` to `visit`, in order. `sync` flushes the file first.
+    /// EOPNOTSUPP means that the filesystem does not report layouts.
+    pub fn read(&mut self, file: impl AsFd, sync: bool, mut visit: impl FnMut(&Extent)) -> nix::Result<()> {
+        let request = &mut *self.0;
+        let mut start: u64 = 0;
+        loop {
+            (request.start, request.length) = (start, u64::MAX - start);
+            request.flags = if sync && start == 0 { REQUEST_SYNC } else { 0 };
+            (request.mapped, request.capacity) = (0, PAGE as u32);
+            // SAFETY: `Request` is a `struct fiemap` followed by the `capacity` records that it promises.
+            unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_FIEMAP, request) }?;
+            let records = &request.records[..PAGE.min(request.mapped as usize)];
+            records.iter().for_each(&mut visit);
+            let Some(last) = records.last() else { return Ok(()) };
+            let end = last.logical.saturating_add(last.length);
+            if last.has(Extent::LAST) || end <= start || end == u64::MAX {
+                return Ok(());
+            }
+            start = end;
+        }
+    }
+}

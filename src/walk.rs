@@ -1,0 +1,214 @@
+//! Walks a tree of any depth through directory handles, following no symlink.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use rustix::fs::{FileType, RawDir};
+
+/// Deeper ancestors are closed, and found again through `..`.
+const OPEN_LEVELS: usize = 4;
+
+/// Opens for reading without touching the access time, where that is allowed.
+pub fn open_quietly<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFlag) -> nix::Result<OwnedFd> {
+    let flags = flags | OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW | OFlag::O_NOCTTY;
+    match openat(&parent, name, flags | OFlag::O_NOATIME, Mode::empty()) {
+        Err(Errno::EPERM) => openat(&parent, name, flags, Mode::empty()),
+        opened => opened,
+    }
+}
+
+pub fn open_directory<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::Result<OwnedFd> {
+    open_quietly(parent, name, OFlag::O_DIRECTORY)
+}
+
+pub struct Listed {
+    pub name: CString,
+    pub inode: u64,
+    pub kind: FileType,
+}
+
+/// A directory's entries in the order that the filesystem gives them.
+pub fn list(directory: impl AsFd) -> nix::Result<Vec<Listed>> {
+    let to_nix = |errno: rustix::io::Errno| Errno::from_raw(errno.raw_os_error());
+    rustix::fs::seek(&directory, rustix::fs::SeekFrom::Start(0)).map_err(to_nix)?;
+    let mut buffer = [std::mem::MaybeUninit::<u8>::uninit(); 32 * 1024];
+    let mut reader = RawDir::new(&directory, &mut buffer);
+    let mut entries = Vec::new();
+    while let Some(entry) = reader.next() {
+        let entry = entry.map_err(to_nix)?;
+        let name = entry.file_name();
+        if name == c"." || name == c".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+            kind => kind,
+        };
+        entries.push(Listed { name: name.to_owned(), inode: entry.ino(), kind });
+    }
+    Ok(entries)
+}
+
+/// A name in the tree.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub parent: BorrowedFd<'a>,
+    pub name: &'a CStr,
+    /// From the root of the walk.
+    pub path: &'a [u8],
+    /// Directories between the root and this entry.
+    pub depth: usize,
+}
+
+impl Entry<'_> {
+    pub fn stat(&self) -> nix::Result<FileStat> {
+        fstatat(self.parent, self.name, AtFlags::AT_SYMLINK_NOFOLLOW)
+    }
+
+    pub fn shown(&self) -> String {
+        crate::text::printable(&crate::text::encode_with(self.path, |_| false))
+    }
+}
+
+pub enum Step<'a> {
+    /// Anything but a directory.
+    Leaf(Entry<'a>, FileType),
+    Enter(Entry<'a>),
+    /// Comes after everything inside the directory.
+    Leave(Entry<'a>),
+    /// Another mount or subvolume, which is not entered.
+    Elsewhere(Entry<'a>),
+    Unreadable(Entry<'a>, Errno),
+}
+
+/// Tells a bind mount of the same filesystem from a plain directory too.
+fn place_of(directory: impl AsFd) -> nix::Result<(u64, u64)> {
+    use rustix::fs::{AtFlags, StatxFlags, statx};
+    let mount = statx(&directory, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map_or(0, |stat| stat.stx_mnt_id);
+    Ok((fstat(directory)?.st_dev, mount))
+}
+
+struct Level {
+    handle: Option<OwnedFd>,
+    inode: u64,
+    name: CString,
+    path_length: usize,
+    unvisited: std::vec::IntoIter<Listed>,
+}
+
+impl Level {
+    fn open(handle: OwnedFd, name: CString, path_length: usize) -> nix::Result<Self> {
+        let unvisited = list(&handle)?.into_iter();
+        Ok(Self { inode: fstat(&handle)?.st_ino, handle: Some(handle), name, path_length, unvisited })
+    }
+
+    fn handle(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.handle.as_ref().context("the walk lost its place")?.as_fd())
+    }
+
+    fn reopen_from(&mut self, child: &Self) -> Result<()> {
+        if self.handle.is_none() {
+            let handle = open_directory(child.handle()?, c"..")?;
+            anyhow::ensure!(fstat(&handle)?.st_ino == self.inode, "a directory was moved during the walk");
+            self.handle = Some(handle);
+        }
+        Ok(())
+    }
+}
+
+/// Visits everything below `root`, depth first, in directory order.
+pub fn walk(root: impl AsFd, mut visit: impl FnMut(Step<'_>) -> Result<()>) -> Result<()> {
+    let home = place_of(&root)?;
+    let mut path: Vec<u8> = Vec::new();
+    let mut ancestors: Vec<Level> = Vec::new();
+    let mut level = Level::open(open_directory(&root, c".")?, CString::default(), 0)?;
+    loop {
+        path.truncate(level.path_length);
+        let Some(listed) = level.unvisited.next() else {
+            let Some(mut parent) = ancestors.pop() else { return Ok(()) };
+            parent.reopen_from(&level)?;
+            visit(Step::Leave(Entry {
+                parent: parent.handle()?,
+                name: &level.name,
+                path: &path,
+                depth: ancestors.len(),
+            }))?;
+            level = parent;
+            continue;
+        };
+        if !path.is_empty() {
+            path.push(b'/');
+        }
+        path.extend_from_slice(listed.name.to_bytes());
+        let entry = Entry { parent: level.handle()?, name: &listed.name, path: &path, depth: ancestors.len() };
+        if listed.kind != FileType::Directory {
+            visit(Step::Leaf(entry, listed.kind))?;
+            continue;
+        }
+        let opened = open_directory(entry.parent, entry.name).and_then(|handle| {
+            let is_here = place_of(&handle)? == home;
+            is_here.then(|| Level::open(handle, listed.name.clone(), path.len())).transpose()
+        });
+        match opened {
+            Err(errno) => visit(Step::Unreadable(entry, errno))?,
+            Ok(None) => visit(Step::Elsewhere(entry))?,
+            Ok(Some(child)) => {
+                visit(Step::Enter(entry))?;
+                // `..` cannot be looked up from a directory that may be read but not searched.
+                if ancestors.len() >= OPEN_LEVELS && fstatat(child.handle()?, c"..", AtFlags::empty()).is_ok() {
+                    level.handle = None;
+                }
+                ancestors.push(std::mem::replace(&mut level, child));
+            }
+        }
+    }
+}
+
+/// Removes the directory `name` and all below it. Returns how many files went.
+pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u64> {
+    let mut files: u64 = 0;
+    walk(open_directory(&parent, name)?, |step| {
+        let (entry, removed) = match step {
+            Step::Enter(_) => return Ok(()),
+            Step::Leaf(entry, _) => {
+                files += 1;
+                (entry, unlinkat(entry.parent, entry.name, UnlinkatFlags::NoRemoveDir))
+            }
+            Step::Leave(entry) => (entry, unlinkat(entry.parent, entry.name, UnlinkatFlags::RemoveDir)),
+            Step::Elsewhere(entry) => {
+                anyhow::bail!("{} is another mount or subvolume, so it was left alone", entry.shown())
+            }
+            Step::Unreadable(entry, errno) => (entry, Err(errno)),
+        };
+        removed.with_context(|| format!("cannot remove {}", entry.shown()))
+    })?;
+    unlinkat(parent, name, UnlinkatFlags::RemoveDir)?;
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removes_a_tree_deeper_than_any_path_and_spares_what_links_point_to() {
+        let scratch = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(scratch.path().join("kept/inner")).unwrap();
+        let root = std::fs::File::open(scratch.path()).unwrap();
+        let mut deepest = open_directory(&root, c".").unwrap();
+        for _ in 0..1500 {
+            nix::sys::stat::mkdirat(&deepest, c"deep", Mode::S_IRWXU).unwrap();
+            deepest = open_directory(&deepest, c"deep").unwrap();
+            nix::unistd::symlinkat(&scratch.path().join("kept"), &deepest, c"link").unwrap();
+        }
+        assert_eq!(remove_tree(&root, c"deep").unwrap(), 1500);
+        assert!(scratch.path().join("kept/inner").is_dir() && !scratch.path().join("deep").exists());
+    }
+}

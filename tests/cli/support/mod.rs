@@ -1,0 +1,91 @@
+//! What the tests share: running fsage, scratch folders and real filesystems.
+
+mod disk;
+mod run;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub use disk::Disk;
+pub use run::{Ran, Run, fsage, fsage_as_nobody, tool};
+
+pub const FILESYSTEMS: [&str; 3] = ["ext4", "xfs", "btrfs"];
+
+/// Ends the test as skipped unless it runs as root with the named programs installed.
+macro_rules! need_root {
+    ($($program:literal),*) => {
+        if !$crate::support::available(true, &["mkfs.ext4", "mkfs.xfs", "mkfs.btrfs", $($program),*]) {
+            return;
+        }
+    };
+}
+
+/// Ends the test as skipped unless the named programs are installed.
+macro_rules! need {
+    ($($program:literal),*) => {
+        if !$crate::support::available(false, &[$($program),*]) {
+            return;
+        }
+    };
+}
+
+/// Logs a skip for `cargo xtask test` to list.
+pub fn available(root: bool, programs: &[&str]) -> bool {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let installed = |program: &str| std::env::split_paths(&search_path).any(|folder| folder.join(program).is_file());
+    let lacking = if root && !nix::unistd::geteuid().is_root() {
+        "root"
+    } else if let Some(program) = programs.iter().find(|program| !installed(program)) {
+        program
+    } else {
+        return true;
+    };
+    let line = format!("{}: needs {lacking}\n", std::thread::current().name().unwrap_or("a test"));
+    match std::env::var_os("FSAGE_SKIP_LOG") {
+        Some(log) => std::fs::File::options().append(true).open(log).unwrap().write_all(line.as_bytes()).unwrap(),
+        None => eprint!("skipped {line}"),
+    }
+    false
+}
+
+/// A folder that goes with the test. It is on a disk, which /tmp may not be.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        Self(tempfile::Builder::new().prefix("fsage-test-").permissions(permissions).tempdir_in("/var/tmp").unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+}
+
+pub fn read_json(path: impl AsRef<Path>) -> serde_json::Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+pub fn warning_codes(result: &serde_json::Value) -> Vec<&str> {
+    result["warnings"].as_array().unwrap().iter().map(|warning| warning["code"].as_str().unwrap()).collect()
+}
+
+/// Polls until `condition` holds, and fails the test after a minute.
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !condition() {
+        assert!(start.elapsed().as_secs() < 60, "gave up waiting until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+}
