@@ -1,1 +1,42 @@
-//! The stats module.
+//! Tests of whether two sets of repeats differ. Every p-value is two-sided and equals SciPy's default.
+//!
+//! All take finite values, and answer `None` where the test is not defined.
+
+// Until `compare` calls them.
+#![allow(unused_imports)]
+
+mod rank;
+mod ratio;
+mod shapiro;
+#[cfg(test)]
+mod tests;
+
+use statrs::distribution::{ContinuousCDF, Normal};
+
+pub use rank::{can_differ, mann_whitney_p, wilcoxon_p};
+pub use ratio::ratio_interval;
+pub use shapiro::shapiro_p;
+
+/// A difference counts as shown below this p-value.
+pub const SIGNIFICANCE: f64 = 0.05;
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+pub fn median(values: &[f64]) -> Option<f64> {
+    let sorted = sorted(values);
+    let upper = *sorted.get(sorted.len() / 2)?;
+    Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
+}
+
+/// The chance that a standard normal value lies above `z`.
+fn normal_tail(z: f64) -> f64 {
+    libm::erfc(z / std::f64::consts::SQRT_2) / 2.0
+}
+
+fn normal_quantile(probability: f64) -> f64 {
+    Normal::standard().inverse_cdf(probability)
+}
