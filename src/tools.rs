@@ -1,15 +1,25 @@
 //! Runs the filesystems' own programs, and names the package of a missing one.
 
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// Ctrl-C at a terminal reaches a child too, so it has a moment to act on that before it is told again.
+const ASK_AFTER: Duration = Duration::from_millis(300);
+const KILL_AFTER: Duration = Duration::from_secs(10);
 
 /// The Debian package that holds `program`.
 fn package_of(program: &str) -> &str {
     match program {
-        "mkfs.ext4" | "e2image" | "e2fsck" | "e4defrag" => "e2fsprogs",
+        "mkfs.ext4" | "e2image" | "e2label" | "e2fsck" | "e4defrag" => "e2fsprogs",
         "zdb" => "zfsutils-linux",
         "cp" => "coreutils",
         _ if program.contains("xfs") => "xfsprogs",
@@ -38,17 +48,54 @@ pub fn command(program: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// Waits for a child, and ends it if fsage is interrupted.
+pub fn wait(child: &mut Child) -> Result<ExitStatus> {
+    let started = Instant::now();
+    let mut interrupted: Option<Instant> = None;
+    let mut asked = false;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        if crate::interrupt::requested() {
+            let waited = interrupted.get_or_insert_with(Instant::now).elapsed();
+            if waited > KILL_AFTER {
+                child.kill()?;
+            } else if waited > ASK_AFTER && !std::mem::replace(&mut asked, true) {
+                kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM)?;
+            }
+        }
+        // Some children are timed, so the pause stays a small share of the run.
+        std::thread::sleep((started.elapsed() / 100).clamp(Duration::from_micros(200), Duration::from_millis(50)));
+    }
+}
+
 /// Returns the program's output, or fails with its own complaint.
 pub fn run(command: &mut Command) -> Result<Vec<u8>> {
     let program = crate::text::show(command.get_program());
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    if !output.status.success() {
+    // Unlike pipes, files need no reader while the child runs, and a daemon that it leaves cannot hold them up.
+    let capture = || memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map(File::from);
+    let (stdout, stderr) = (capture()?, capture()?);
+    let mut child = crate::sys::child::die_with_parent(command)
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?)
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
+    let status = wait(&mut child)?;
+    let (output, errors) = (read_back(stdout)?, read_back(stderr)?);
+    if !status.success() {
         crate::interrupt::check()?;
-        let complaint = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
-        let complaint = String::from_utf8_lossy(complaint);
+        let complaint = String::from_utf8_lossy(if errors.is_empty() { &output } else { &errors });
         // A usage screen often follows the line that matters.
         let opening: Vec<&str> = complaint.lines().filter(|line| !line.trim().is_empty()).take(4).collect();
-        bail!("{program} failed ({}): {}", output.status, opening.join("; "));
+        bail!("{program} failed ({status}): {}", opening.join("; "));
     }
-    Ok(output.stdout)
+    Ok(output)
+}
+
+fn read_back(mut file: File) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

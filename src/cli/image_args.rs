@@ -1,5 +1,6 @@
 //! The flags that put an image in place of a directory.
 
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -55,7 +56,7 @@ impl RecipeArgs {
                 mounted.filesystem().name()
             );
         }
-        let size = mounted.file().metadata()?.len();
+        let size = std::fs::File::open(mounted.file())?.seek(SeekFrom::End(0))?;
         if self.image_size.is_some_and(|wanted| wanted != size) {
             refuse!(
                 "--image-size: {name} exists and is {}; remove it, or choose another name with --image",

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
 use super::{Filesystem, UUID_PREFIX};
 use crate::outfile::folder_of;
@@ -24,7 +25,7 @@ pub struct Recipe {
 impl Recipe {
     pub const DEFAULT_SIZE: u64 = GIB;
 
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let smallest = match self.filesystem {
             Filesystem::Ext4 => 16 * MIB,
             Filesystem::Xfs => 300 * MIB,
@@ -80,25 +81,33 @@ impl Recipe {
     }
 }
 
-/// Makes a sparse image file. It appears under its name only once it is whole.
+/// Makes a sparse image file.
 pub fn create(path: &Path, recipe: &Recipe) -> Result<()> {
     recipe.check()?;
+    create_whole(path, 0o644, |draft| {
+        draft
+            .as_file()
+            .set_len(recipe.size)
+            .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(recipe.size)))?;
+        recipe.format(draft.path())
+    })
+}
+
+/// Makes a new file, which appears under its name only once `fill` has made it whole.
+pub(super) fn create_whole<T>(path: &Path, mode: u32, fill: impl FnOnce(&NamedTempFile) -> Result<T>) -> Result<T> {
     if path.symlink_metadata().is_ok() {
         refuse!("{} already exists", show(path));
     }
     let draft = tempfile::Builder::new()
         .prefix(".fsage-draft-")
-        .permissions(std::fs::Permissions::from_mode(0o644))
+        .permissions(std::fs::Permissions::from_mode(mode))
         .tempfile_in(folder_of(path))
         .map_err(|error| bad_input!("cannot create {}: {}", show(path), error.kind()))?;
+    let filled = fill(&draft)?;
     draft
         .as_file()
-        .set_len(recipe.size)
-        .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(recipe.size)))?;
-    recipe.format(draft.path())?;
-    draft
-        .persist_noclobber(path)
-        .map_err(|failure| failure.error)
+        .sync_all()
+        .and_then(|()| draft.persist_noclobber(path).map_err(|failure| failure.error))
         .with_context(|| format!("cannot create {}", show(path)))?;
-    Ok(())
+    Ok(filled)
 }

@@ -1,20 +1,30 @@
 //! Filesystem images: made repeatably, and mounted so that nothing is left behind.
 
+pub mod contain;
+mod device;
+mod dump;
 mod format;
+mod metadata;
 mod mount;
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use device::{Device, is_device};
 pub use format::{Recipe, create};
+pub use metadata::{restore, restore_onto, save};
 pub use mount::{Access, Mounted};
 
 /// Every filesystem that fsage formats has a UUID that starts with this.
 /// Unlike an extended attribute, it survives copying, saving and restoring.
 const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
+
+/// The label of every restored filesystem, which says that its files have lost their contents.
+const RESTORED_LABEL: &str = "fsage-nodata";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -36,12 +46,12 @@ impl Filesystem {
         }
     }
 
-    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID.
-    fn superblock(self) -> (u64, &'static [u8], u64) {
+    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID and its label.
+    fn superblock(self) -> (u64, &'static [u8], u64, u64) {
         match self {
-            Self::Ext4 => (0x438, &[0x53, 0xef], 0x468),
-            Self::Xfs => (0, b"XFSB", 0x20),
-            Self::Btrfs => (0x1_0040, b"_BHRfS_M", 0x1_0020),
+            Self::Ext4 => (0x438, &[0x53, 0xef], 0x468, 0x478),
+            Self::Xfs => (0, b"XFSB", 0x20, 0x6c),
+            Self::Btrfs => (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
         }
     }
 }
@@ -50,6 +60,7 @@ impl Filesystem {
 pub struct Identity {
     pub filesystem: Filesystem,
     pub made_by_fsage: bool,
+    pub restored: bool,
 }
 
 /// Reads the superblock. `None` if the file holds none of the three filesystems.
@@ -60,12 +71,19 @@ pub fn identify(image: &File) -> Option<Identity> {
     };
     // ext4's magic is the shortest, and so the likeliest to occur by chance.
     Filesystem::ALL.into_iter().rev().find_map(|filesystem| {
-        let (magic_at, magic, uuid_at) = filesystem.superblock();
-        holds(magic_at, magic).then(|| Identity { filesystem, made_by_fsage: holds(uuid_at, &UUID_PREFIX) })
+        let (magic_at, magic, uuid_at, label_at) = filesystem.superblock();
+        let restored = holds(label_at, RESTORED_LABEL.as_bytes());
+        let made_by_fsage = restored || holds(uuid_at, &UUID_PREFIX);
+        holds(magic_at, magic).then_some(Identity { filesystem, made_by_fsage, restored })
     })
 }
 
 pub fn is_own(path: &Path) -> bool {
     path.is_file()
         && File::open(path).ok().and_then(|file| identify(&file)).is_some_and(|identity| identity.made_by_fsage)
+}
+
+/// Whether the mounted filesystem that holds `file` came from a dump.
+pub fn is_restored(file: impl AsFd) -> bool {
+    crate::sys::label::of(file).is_some_and(|label| label == RESTORED_LABEL.as_bytes())
 }

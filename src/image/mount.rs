@@ -13,7 +13,8 @@ use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-use super::{Filesystem, identify};
+use super::device::loop_backings;
+use super::{Device, Filesystem, Identity, identify, is_device};
 use crate::sys::loopdev::LoopDevice;
 use crate::text::show;
 
@@ -35,7 +36,8 @@ pub struct Mounted {
     filesystem: Filesystem,
     flags: MsFlags,
     options: String,
-    device: LoopDevice,
+    /// `None` when `file` is a block device itself.
+    loop_device: Option<LoopDevice>,
 }
 
 impl Mounted {
@@ -53,34 +55,47 @@ impl Mounted {
             .custom_flags(nix::libc::O_NONBLOCK)
             .open(file)
             .map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
-        if !backing.metadata()?.is_file() {
-            refuse!("the image {name} is not a regular file");
+        let identity = identify(&backing);
+        let is_own = identity.is_some_and(|identity| identity.made_by_fsage);
+        // A device is mounted with no loop device between, so even a read-only mount could replay its journal.
+        let on_device = is_own && is_device(file);
+        if !backing.metadata()?.is_file() && !on_device {
+            refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
         }
-        let filesystem = match identify(&backing) {
-            Some(identity) if identity.made_by_fsage || read_only => identity.filesystem,
+        let Identity { filesystem, restored, .. } = match identity {
+            Some(identity) if is_own || read_only => identity,
             None if read_only => refuse!("{name} is not an image of ext4, XFS or Btrfs"),
             _ => refuse!(
                 "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
             ),
         };
-        lock(&backing, &name)?;
+        let loop_device = if on_device {
+            Device::claim(file)?;
+            None
+        } else {
+            lock(&backing, &name)?;
+            let attached = LoopDevice::attach(&backing, read_only);
+            Some(attached.with_context(|| format!("cannot attach {name} to a loop device"))?)
+        };
         let point = new_mount_point().context("cannot make a private mount namespace")?;
-        let device = LoopDevice::attach(&backing, read_only)
-            .with_context(|| format!("cannot attach {name} to a loop device"))?;
         let (mut flags, mut options) = split_options(options);
         flags.set(MsFlags::MS_RDONLY, read_only || flags.contains(MsFlags::MS_RDONLY));
         if filesystem == Filesystem::Xfs {
             // Images of one seed share a UUID.
             options.push("nouuid");
         }
-        let mounted = Self { file: file.to_owned(), point, filesystem, flags, options: options.join(","), device };
+        if filesystem == Filesystem::Btrfs && restored && read_only {
+            // The checksums are of data that the dump left out.
+            options.push("rescue=ignoredatacsums");
+        }
+        let mounted = Self { file: file.to_owned(), point, filesystem, flags, options: options.join(","), loop_device };
         mounted.attach()?;
         Ok(mounted)
     }
 
     fn attach(&self) -> Result<()> {
         mount(
-            Some(&self.device.path),
+            Some(self.loop_device.as_ref().map_or(&self.file, |device| &device.path)),
             &self.point,
             Some(self.filesystem.name()),
             self.flags,
@@ -120,15 +135,9 @@ impl Drop for Mounted {
 
 /// Two mounts of one image would corrupt it. The loop device holds the lock for
 /// as long as it lives, which is a moment longer than a killed process.
-fn lock(backing: &File, name: &str) -> Result<()> {
+pub(super) fn lock(backing: &File, name: &str) -> Result<()> {
     let identity = backing.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
-    let is_attached = || {
-        fs::read_dir("/sys/block").into_iter().flatten().flatten().any(|device| {
-            fs::read_to_string(device.path().join("loop/backing_file"))
-                .and_then(|path| fs::metadata(path.trim_end_matches('\n')))
-                .is_ok_and(|metadata| (metadata.dev(), metadata.ino()) == identity)
-        })
-    };
+    let is_attached = || loop_backings().any(|metadata| (metadata.dev(), metadata.ino()) == identity);
     for _ in 0..100 {
         if !matches!(backing.try_lock(), Err(TryLockError::WouldBlock)) && !is_attached() {
             return Ok(());

@@ -2,8 +2,10 @@
 
 pub mod btrfs;
 pub mod buffer;
+pub mod child;
 pub mod fiemap;
 pub mod fsmap;
+pub mod label;
 pub mod loopdev;
 pub mod uring;
 

@@ -1,0 +1,116 @@
+//! Saves an image's metadata, and brings the same layout back from it.
+//!
+//! The filesystem's own tools pick the blocks. The dump stores those blocks and not the tools' formats, so that
+//! restoring needs no tool, and an old dump does not depend on a new tool's version.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::dump::{self, Header, Reader};
+use super::format::create_whole;
+use super::{Device, Filesystem, RESTORED_LABEL, identify, is_device};
+use crate::console::Console;
+use crate::outfile::folder_of;
+use crate::text::show;
+use crate::tools;
+use crate::units::format_bytes;
+
+/// Saves an image file or a device, neither of which may be mounted.
+pub fn save(source: &Path, dump: &Path, console: &dyn Console) -> Result<Header> {
+    let name = show(source);
+    let opened = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(source);
+    let mut file = opened.map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
+    let Some(identity) = identify(&file) else {
+        refuse!("{name} is not an image of ext4, XFS or Btrfs");
+    };
+    if is_device(source) {
+        Device::claim(source)?;
+    } else {
+        super::mount::lock(&file, &name)?;
+    }
+    let header = Header {
+        filesystem: identity.filesystem,
+        size: file.seek(SeekFrom::End(0))?,
+        fsage_version: env!("CARGO_PKG_VERSION").to_owned(),
+    };
+    // A dump holds every file's name, so it is as private as its source.
+    create_whole(dump, file.metadata()?.mode() & 0o644 | 0o600, |draft| {
+        let scratch = tempfile::Builder::new().prefix(".fsage-draft-").tempdir_in(folder_of(dump))?;
+        let hollow = std::path::absolute(scratch.path().join("hollow"))?;
+        console.progress(None, "reading the metadata");
+        copy_metadata(header.filesystem, &std::path::absolute(source)?, &hollow, header.size)?;
+        dump::write(draft.as_file(), &header, &File::open(&hollow)?, console)
+            .with_context(|| format!("cannot write {}", show(dump)))
+    })?;
+    Ok(header)
+}
+
+/// Makes `hollow` a sparse copy of `source` without its files' contents, labelled as such.
+fn copy_metadata(filesystem: Filesystem, source: &Path, hollow: &Path, size: u64) -> Result<()> {
+    let run = |program: &str, flags: &[&str], operands: &[&dyn AsRef<OsStr>]| {
+        tools::run(tools::command(program)?.args(flags).args(operands)).map(drop)
+    };
+    let packed = hollow.with_extension("packed");
+    match filesystem {
+        Filesystem::Ext4 => run("e2image", &["-r"], &[&source, &hollow])?,
+        Filesystem::Xfs => {
+            // Without -o the names are scrambled.
+            run("xfs_metadump", &["-f", "-o"], &[&source, &packed])?;
+            run("xfs_mdrestore", &[], &[&packed, &hollow])?;
+        }
+        Filesystem::Btrfs => {
+            run("btrfs-image", &[], &[&source, &packed])?;
+            run("btrfs-image", &["-r"], &[&packed, &hollow])?;
+        }
+    }
+    File::options().write(true).open(hollow)?.set_len(size)?;
+    match filesystem {
+        Filesystem::Ext4 => run("e2label", &[], &[&hollow, &RESTORED_LABEL]),
+        Filesystem::Xfs => run("xfs_admin", &["-f", "-L", RESTORED_LABEL], &[&hollow]),
+        Filesystem::Btrfs => run("btrfs", &["filesystem", "label"], &[&hollow, &RESTORED_LABEL]),
+    }?;
+    let labelled = identify(&File::open(hollow)?).is_some_and(|identity| identity.restored);
+    anyhow::ensure!(labelled, "{} was not unmounted cleanly: mount it once, then save it", show(source));
+    Ok(())
+}
+
+/// Restores into a new sparse file.
+pub fn restore(dump: &Path, image: &Path, console: &dyn Console) -> Result<Header> {
+    let reader = Reader::open(dump)?;
+    let header = reader.header.clone();
+    create_whole(image, dump.metadata()?.mode() & 0o644 | 0o600, |draft| {
+        let sized = draft.as_file().set_len(header.size);
+        sized.map_err(|error| bad_input!("cannot make an image of {}: {error}", format_bytes(header.size)))?;
+        unpack(reader, draft.as_file(), image, console)
+    })?;
+    Ok(header)
+}
+
+/// Overwrites `device`, once the whole dump has proved sound.
+pub fn restore_onto(dump: &Path, device: &Device, console: &dyn Console) -> Result<Header> {
+    let reader = Reader::open(dump)?;
+    let header = reader.header.clone();
+    if device.size < header.size {
+        refuse!("{} has {} bytes, and the dump needs {}", show(device.path()), device.size, header.size);
+    }
+    console.progress(None, "checking the dump");
+    reader.read_runs(|_, _| Ok(()))?;
+    // Metadata that is all zeros is not in the dump, and the device's old contents must not show through in files.
+    device.zero(header.size, console)?;
+    unpack(Reader::open(dump)?, &device.file, device.path(), console)?;
+    device.file.sync_all().with_context(|| format!("cannot write {}", show(device.path())))?;
+    Ok(header)
+}
+
+fn unpack(reader: Reader, output: &File, name: &Path, console: &dyn Console) -> Result<()> {
+    let size = reader.header.size;
+    reader.read_runs(|offset, run| {
+        console.progress(Some(offset as f64 / size as f64), "restoring");
+        output.write_all_at(run, offset).with_context(|| format!("cannot write {}", show(name)))
+    })
+}
