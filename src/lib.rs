@@ -2,7 +2,7 @@
 //! here is an interface. See docs/architecture.md for the map.
 
 // Lifted once every command has its callers.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 #[macro_use]
 mod error;
@@ -19,8 +19,11 @@ mod interrupt;
 mod latency;
 mod mounts;
 mod outfile;
+mod plan;
+mod profile;
 mod report;
 mod result;
+mod simulate;
 mod space;
 mod stats;
 mod study;

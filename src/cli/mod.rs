@@ -6,6 +6,7 @@ mod frag;
 mod image;
 mod image_args;
 mod output;
+mod profile;
 mod report;
 mod study;
 mod table;
@@ -39,6 +40,7 @@ struct Cli {
 enum Command {
     Frag(Box<frag::Args>),
     Bench(Box<bench::Args>),
+    Profile(Box<profile::Args>),
     Compare(Box<compare::Args>),
     Report(Box<report::Args>),
     Image(Box<image::Args>),
@@ -63,6 +65,7 @@ fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Frag(args) => frag::run(*args),
         Command::Bench(args) => bench::run(*args),
+        Command::Profile(args) => profile::run(*args),
         Command::Compare(args) => compare::run(*args),
         Command::Report(args) => report::run(*args),
         Command::Image(args) => image::run(*args),

@@ -12,3 +12,4 @@ mod frag;
 mod image;
 mod report;
 mod study;
+mod workloads;

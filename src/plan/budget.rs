@@ -1,0 +1,61 @@
+//! All that a planner is told of the target.
+
+use serde::{Deserialize, Serialize};
+
+/// Raised only if a profile and seed must ever produce other operations.
+pub const PLAN_VERSION: u64 = 1;
+/// `live_bytes` rounds each file up to this.
+pub const BLOCK: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub plan_version: u64,
+    /// What the tree may take, overheads included.
+    pub bytes: u64,
+    pub capacity: u64,
+    /// The share of `capacity` in use when the tree takes `bytes`.
+    pub fill: f64,
+    pub block_size: u64,
+    pub file_overhead: u64,
+    pub directory_overhead: u64,
+}
+
+impl Budget {
+    /// The budget of `--capacity`, which is the same on every filesystem.
+    pub fn portable(capacity: u64, fill: f64) -> Self {
+        Self {
+            plan_version: PLAN_VERSION,
+            bytes: (capacity as f64 * fill) as u64,
+            capacity,
+            fill,
+            block_size: BLOCK,
+            file_overhead: 0,
+            directory_overhead: 0,
+        }
+    }
+
+    /// What a file of `size` bytes takes from the budget.
+    pub fn cost(&self, size: u64) -> u64 {
+        size.next_multiple_of(self.block_size) + self.file_overhead
+    }
+
+    /// What the tree takes at a lower fill.
+    pub fn bytes_at(&self, fill: f64) -> u64 {
+        self.bytes.saturating_sub(((self.fill - fill) * self.capacity as f64) as u64)
+    }
+
+    pub fn share(&self, shards: u64) -> Self {
+        Self { bytes: self.bytes / shards, capacity: self.capacity / shards, ..*self }
+    }
+
+    /// Whether one read from a file is safe to plan with.
+    pub fn is_sound(&self) -> bool {
+        let sizes = [self.bytes, self.capacity];
+        let overheads = [self.block_size, self.file_overhead, self.directory_overhead];
+        self.capacity > 0
+            && self.block_size > 0
+            && (0.0..=1.0).contains(&self.fill)
+            && sizes.iter().all(|&size| size <= crate::units::MAX_SIZE)
+            && overheads.iter().all(|&size| size <= crate::units::GIB)
+    }
+}

@@ -1,0 +1,224 @@
+//! The tree that a stream of operations leaves, whichever workload made it.
+//! It checks traces, and tells `verify` and `--resume` what should be on disk.
+
+use std::collections::{HashMap, HashSet};
+
+use super::ledger::{Effect, Holding};
+use super::op::{Kind, Op};
+use super::path::{self, shown};
+use crate::units::MAX_SIZE;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Node {
+    Directory {
+        entries: u64,
+    },
+    /// Hard links share an `inode`.
+    File {
+        inode: usize,
+    },
+    Symlink {
+        target: Box<[u8]>,
+    },
+}
+
+struct Inode {
+    size: u64,
+    links: u64,
+}
+
+#[derive(Default)]
+pub struct Model {
+    nodes: HashMap<Box<[u8]>, Node>,
+    inodes: Vec<Inode>,
+    free_inodes: Vec<usize>,
+    held_open: HashSet<Box<[u8]>>,
+}
+
+/// Why an operation cannot be carried out on the tree as it stands.
+type Checked<T> = Result<T, String>;
+
+impl Model {
+    pub fn get(&self, path: &[u8]) -> Option<&Node> {
+        self.nodes.get(path)
+    }
+
+    /// Sorted, so that a directory comes before what it holds.
+    pub fn sorted(&self) -> Vec<(&[u8], &Node)> {
+        let mut nodes: Vec<(&[u8], &Node)> = self.nodes.iter().map(|(path, node)| (&**path, node)).collect();
+        nodes.sort_unstable_by_key(|&(path, _)| path);
+        nodes
+    }
+
+    pub fn size(&self, inode: usize) -> u64 {
+        self.inodes[inode].size
+    }
+
+    pub fn links(&self, inode: usize) -> u64 {
+        self.inodes[inode].links
+    }
+
+    pub fn held_open(&self) -> impl Iterator<Item = &[u8]> {
+        self.held_open.iter().map(|path| &**path)
+    }
+
+    pub fn apply(&mut self, op: &Op<'_>) -> Checked<Effect> {
+        let end = op.offset.checked_add(op.length).filter(|&end| end <= MAX_SIZE).ok_or("the range passes 1 EiB")?;
+        match op.kind {
+            Kind::Sync | Kind::Mark => {}
+            Kind::Remount if self.held_open.is_empty() => {}
+            Kind::Remount => return Err("a file is still open".to_owned()),
+            Kind::Mkdir => {
+                self.insert(op.path, Node::Directory { entries: 0 })?;
+                return Ok(Effect::adds(Holding::Directory));
+            }
+            Kind::Rmdir => {
+                if self.entries_of(op.path)? > 0 || op.path.is_empty() {
+                    return Err(format!("{} is not an empty directory", shown(op.path)));
+                }
+                self.detach(op.path);
+                return Ok(Effect::removes(Holding::Directory));
+            }
+            Kind::Readdir => _ = self.entries_of(op.path)?,
+            Kind::Create => return self.create(op.path, op.length),
+            Kind::Delete => return self.delete(op.path),
+            Kind::Rename => return self.rename(op.path, op.to),
+            Kind::Softlink => {
+                path::check(op.to).map_err(|fault| format!("the path '{}' {fault}", shown(op.to)))?;
+                self.insert(op.path, Node::Symlink { target: op.to.into() })?;
+                return Ok(Effect::adds(Holding::Symlink));
+            }
+            Kind::Hardlink => {
+                let inode = self.inode_of(op.path)?;
+                self.insert(op.to, Node::File { inode })?;
+                self.inodes[inode].links += 1;
+            }
+            Kind::Append | Kind::Write | Kind::RandomWrite | Kind::Truncate => {
+                let inode = self.inode_of(op.path)?;
+                let old = self.size(inode);
+                if op.kind == Kind::Append && op.offset != old {
+                    return Err(format!("the append is at {}, but {} has {old} bytes", op.offset, shown(op.path)));
+                }
+                let new = match op.kind {
+                    Kind::Truncate => op.length,
+                    _ if op.length == 0 => old,
+                    _ => old.max(end),
+                };
+                self.inodes[inode].size = new;
+                return Ok(Effect::resizes(old, new));
+            }
+            Kind::Read | Kind::RandomRead | Kind::Punch | Kind::Fsync | Kind::Fdatasync | Kind::Flush => {
+                self.inode_of(op.path)?;
+            }
+            Kind::Open => {
+                self.inode_of(op.path)?;
+                self.require_closed(op.path)?;
+                self.held_open.insert(op.path.into());
+            }
+            Kind::Close if self.held_open.remove(op.path) => {}
+            Kind::Close => return Err(format!("{} is not open", shown(op.path))),
+        }
+        Ok(Effect::NONE)
+    }
+
+    fn create(&mut self, path: &[u8], size: u64) -> Checked<Effect> {
+        let inode = self.free_inodes.last().copied().unwrap_or(self.inodes.len());
+        self.insert(path, Node::File { inode })?;
+        match self.free_inodes.pop() {
+            Some(_) => self.inodes[inode] = Inode { size, links: 1 },
+            None => self.inodes.push(Inode { size, links: 1 }),
+        }
+        Ok(Effect::adds(Holding::File(size)))
+    }
+
+    fn delete(&mut self, path: &[u8]) -> Checked<Effect> {
+        self.require_leaf(path)?;
+        let Some(Node::File { inode }) = self.detach(path) else { return Ok(Effect::removes(Holding::Symlink)) };
+        self.inodes[inode].links -= 1;
+        if self.links(inode) > 0 {
+            return Ok(Effect::NONE);
+        }
+        self.free_inodes.push(inode);
+        Ok(Effect::removes(Holding::File(self.size(inode))))
+    }
+
+    fn rename(&mut self, from: &[u8], to: &[u8]) -> Checked<Effect> {
+        self.require_leaf(from)?;
+        // rename(2) would quietly keep both names.
+        if from == to
+            || matches!((self.inode_of(from), self.get(to)), (Ok(one), Some(&Node::File { inode })) if one == inode)
+        {
+            return Err(format!("{} and {} are the same file", shown(from), shown(to)));
+        }
+        let effect = if self.nodes.contains_key(to) { self.delete(to)? } else { Effect::NONE };
+        if let Some(node) = self.detach(from) {
+            self.insert(to, node)?;
+        }
+        Ok(effect)
+    }
+
+    fn insert(&mut self, path: &[u8], node: Node) -> Checked<()> {
+        path::check(path).map_err(|fault| format!("the path '{}' {fault}", shown(path)))?;
+        if self.nodes.contains_key(path) {
+            return Err(format!("{} exists already", shown(path)));
+        }
+        let (parent, _) = path::split(path);
+        match self.nodes.get_mut(parent) {
+            Some(Node::Directory { entries }) => *entries += 1,
+            _ if parent.is_empty() => {}
+            _ => return Err(self.explain(parent, "a directory")),
+        }
+        self.nodes.insert(path.into(), node);
+        Ok(())
+    }
+
+    fn detach(&mut self, path: &[u8]) -> Option<Node> {
+        if let Some(Node::Directory { entries }) = self.nodes.get_mut(path::split(path).0) {
+            *entries -= 1;
+        }
+        self.nodes.remove(path)
+    }
+
+    fn inode_of(&self, path: &[u8]) -> Checked<usize> {
+        match self.get(path) {
+            Some(&Node::File { inode }) => Ok(inode),
+            _ => Err(self.explain(path, "a file")),
+        }
+    }
+
+    fn entries_of(&self, path: &[u8]) -> Checked<u64> {
+        match self.get(path) {
+            Some(&Node::Directory { entries }) => Ok(entries),
+            _ if path.is_empty() => Ok(0),
+            _ => Err(self.explain(path, "a directory")),
+        }
+    }
+
+    fn require_leaf(&self, path: &[u8]) -> Checked<()> {
+        match self.get(path) {
+            Some(Node::File { .. } | Node::Symlink { .. }) => self.require_closed(path),
+            _ => Err(self.explain(path, "a file")),
+        }
+    }
+
+    fn require_closed(&self, path: &[u8]) -> Checked<()> {
+        if self.held_open.contains(path) { Err(format!("{} is still open", shown(path))) } else { Ok(()) }
+    }
+
+    /// Why `path` is not the `wanted` kind of thing.
+    fn explain(&self, path: &[u8], wanted: &str) -> String {
+        if let Err(fault) = path::check(path) {
+            return format!("the path '{}' {fault}", shown(path));
+        }
+        let mut part = path;
+        while !part.is_empty() {
+            if matches!(self.get(part), Some(Node::Symlink { .. })) {
+                return format!("the path passes through the symlink {}", shown(part));
+            }
+            part = path::split(part).0;
+        }
+        let fault =
+            if self.nodes.contains_key(path) { format!("is not {wanted}") } else { "does not exist".to_owned() };
+        format!("{} {fault}", shown(path))
+    }
+}

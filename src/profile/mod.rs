@@ -1,0 +1,107 @@
+//! Reads and checks profiles. From weakest to strongest, a key comes from the
+//! workload's built-in profile, the user's file, and `--set`.
+
+mod built_in;
+pub mod geriatrix;
+mod keys;
+mod settings;
+pub mod toml_form;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use built_in::BUILT_IN;
+pub use keys::{Keys, StoredKeys, Value, number, switch, weight, whole};
+pub use settings::{Amount, Backend, Churn, SyncEvery, parse_fill};
+
+use crate::plan::{WORKLOADS, Workload};
+use crate::result::Warning;
+use crate::text::{encode_path, read_file, show};
+use crate::units::MIB;
+
+pub const DEFAULT: &str = "agrawal";
+pub const FORMAT_VERSION: u64 = 1;
+const LARGEST_FILE: u64 = MIB;
+const DEFAULT_FILL: f64 = 0.8;
+
+pub struct Profile {
+    pub name: String,
+    pub description: String,
+    pub fill: f64,
+    pub churn: Churn,
+    pub sync_every: SyncEvery,
+    pub backend: Backend,
+    pub workload: Box<dyn Workload>,
+    /// Enough to read the profile again without its file.
+    pub keys: StoredKeys,
+    pub warnings: Vec<Warning>,
+}
+
+/// The name and TOML of a built-in profile.
+pub fn built_in(name: &Path) -> Option<(&'static str, &'static str)> {
+    let wanted = name.to_str()?.trim().to_lowercase().replace('_', "-");
+    BUILT_IN.iter().copied().find(|(name, _)| name.replace('_', "-") == wanted)
+}
+
+impl Profile {
+    /// `source` is a built-in's name, a TOML file or a Geriatrix folder. `assignments` are `--set`'s.
+    pub fn load(source: &Path, assignments: &[String]) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let (name, keys) = match built_in(source) {
+            Some((name, text)) => (name.to_owned(), toml_form::parse(text, name)?),
+            None if source.is_dir() => (encode_path(source), geriatrix::read(source, &mut warnings)?),
+            None if source.exists() => {
+                (encode_path(source), toml_form::parse(&read_file(source, LARGEST_FILE)?, &show(source))?)
+            }
+            None => {
+                let names: Vec<&str> = BUILT_IN.iter().map(|&(name, _)| name).collect();
+                refuse!(
+                    "--profile {} is no file, folder or built-in profile. Built in: {}",
+                    show(source),
+                    names.join(", ")
+                );
+            }
+        };
+        Ok(Self { warnings, ..Self::from_keys(name, keys, assignments)? })
+    }
+
+    pub fn from_keys(name: String, mut keys: Keys, assignments: &[String]) -> Result<Self> {
+        for assignment in assignments {
+            toml_form::assign(&mut keys, assignment)?;
+        }
+        let version = keys.optional("format_version", whole(1..=u64::MAX))?;
+        if version.is_some_and(|version| version > FORMAT_VERSION) {
+            return Err(
+                keys.fault("format_version", &format!("this fsage reads up to {FORMAT_VERSION}: use a newer one"))
+            );
+        }
+        let kind = keys.optional("workload", |text| {
+            let names: Vec<&str> = WORKLOADS.iter().map(|kind| kind.name).collect();
+            let wanted = text.to_lowercase().replace('_', "-");
+            WORKLOADS
+                .iter()
+                .find(|kind| kind.name == wanted)
+                .ok_or_else(|| format!("'{text}' is not one of {}", names.join(", ")))
+        })?;
+        let kind = kind.unwrap_or(&WORKLOADS[0]);
+        keys.set("format_version", Value::text(&FORMAT_VERSION.to_string(), &name));
+        keys.set("workload", Value::text(kind.name, &name));
+        if let Some((name, text)) = built_in(kind.name.as_ref()) {
+            keys.inherit(toml_form::parse(text, name)?);
+        }
+        let profile = Self {
+            name,
+            description: keys.optional("description", |text| Ok(text.to_owned()))?.unwrap_or_default(),
+            fill: keys.optional("fill", parse_fill)?.unwrap_or(DEFAULT_FILL),
+            churn: keys.optional("churn", Churn::parse)?.unwrap_or(Churn(None)),
+            sync_every: keys.optional("sync_every", SyncEvery::parse)?.unwrap_or(SyncEvery::DEFAULT),
+            backend: keys.optional("backend", Backend::parse)?.unwrap_or(Backend::Fallocate),
+            workload: (kind.read)(&mut keys)?,
+            keys: keys.stored(),
+            warnings: Vec::new(),
+        };
+        keys.refuse_unknown()?;
+        Ok(profile)
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests of the workloads other than the histogram profiles.
