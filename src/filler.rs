@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::sys::buffer::AlignedBuffer;
 
-const BLOCK: usize = 4096;
+pub const BLOCK: usize = 4096;
 const STAMP: usize = 8;
 /// The most that [`Filler::next`] hands out at once.
 pub const CHUNK: usize = 1 << 20;

@@ -1,1 +1,192 @@
-//! The bench module.
+//! `bench`: throughput, with the layout behind it and the reasons to doubt it.
+
+mod check;
+mod content;
+mod device;
+mod doubts;
+mod large;
+mod layout;
+mod meter;
+mod options;
+mod pattern;
+mod result;
+mod scratch;
+mod seeks;
+mod small;
+pub mod summary;
+mod tracer;
+mod transfer;
+mod tree;
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::console::{Console, Silent};
+use crate::error::{BadInput, Interrupted};
+use crate::latency::Recorder;
+use crate::result::{Env, RunResult, Warning};
+use crate::target::Target;
+use crate::text::{encode_path, show};
+pub use check::options as check_options;
+use device::Device;
+pub use doubts::UNREADABLE;
+use large::LargeFiles;
+use meter::{Cell, Meter, Subject};
+pub use options::{Options, Test};
+pub use result::{BenchBody, Repeat, SeekDistances, SeekPoint, Seeks, Stopped, TestResult};
+use small::SmallFiles;
+use tracer::Tracer;
+use tree::{Survey, Tree};
+
+/// A run that has passed its checks. It holds nothing open on the target.
+pub struct Bench<'a> {
+    target: &'a Target,
+    tree: &'a Path,
+    options: Options,
+    env: Env,
+    device: Device,
+    /// What offsets and lengths must be multiples of.
+    alignment: u64,
+    survey: Survey,
+    tracer: Option<Tracer>,
+}
+
+impl<'a> Bench<'a> {
+    /// Refuses what cannot work. `tree` is the folder that the `tree` test reads.
+    pub fn new(target: &'a Target, tree: &'a Path, options: Options) -> Result<Self> {
+        let directory = target.open()?;
+        let device = Device::under(&directory);
+        let mut alignment =
+            if options.writes() { check::test_files(&options, target, &directory, &device)? } else { 1 };
+        let mut survey = Survey::default();
+        if options.has(Test::Tree) {
+            survey = tree::survey(Target::directory(tree)?.open()?, &device, options.odirect)?;
+            if survey.findings.layout.bytes == 0 {
+                let cause = survey.findings.skipped.first_unreadable.map(|first| format!(" ({first})"));
+                refuse!("the tree test found no data to read in {}{}", show(target.name()), cause.unwrap_or_default());
+            }
+            alignment = alignment.max(survey.alignment.unwrap_or(1));
+        }
+        check::alignment(&options, alignment)?;
+        let tracer = options.seeks.then(|| check::tracer(target, &device)).transpose()?;
+        Ok(Self { target, tree, options, env: Env::of(&directory), device, alignment, survey, tracer })
+    }
+
+    /// Returns what was measured, even if the second value says why that is not all.
+    pub fn run(&self, mut recorder: Recorder, console: &dyn Console) -> (RunResult<BenchBody>, Result<()>) {
+        let mut judged = Vec::new();
+        let mut meter = Meter::new(&self.options, console, self.tracer.as_ref());
+        let outcome = self.groups().into_iter().try_for_each(|(size, block, tests)| {
+            let mut cells: Vec<Cell> = tests.iter().map(|&test| Cell::new(test, size, block)).collect();
+            let outcome = self.measure(&mut meter, &mut cells, size, block, &recorder);
+            judged.extend(cells.into_iter().filter_map(|cell| cell.finish(&mut recorder)));
+            outcome
+        });
+        let (tests, mut warnings) = doubts::settle(judged, self);
+        let stopped = match &outcome {
+            Ok(()) => Stopped::Finished,
+            Err(error) => {
+                warnings.push(Warning::new("incomplete", format!("only the repeats that ended are here: {error:#}")));
+                if error.is::<Interrupted>() { Stopped::Interrupted } else { Stopped::Error }
+            }
+        };
+        let body = BenchBody { target: encode_path(self.target.name()), options: self.options.clone(), stopped, tests };
+        (
+            RunResult { warnings, latency: recorder.summary(), ..RunResult::new("bench", self.env.clone(), body) },
+            outcome,
+        )
+    }
+
+    /// The tests that share their files, with their size and block, in the order that they run.
+    fn groups(&self) -> Vec<(Option<u64>, u64, Vec<Test>)> {
+        let options = &self.options;
+        let (large, alone): (Vec<Test>, Vec<Test>) = options.tests.iter().partition(|test| test.uses_test_file());
+        let sized = options.sizes.iter().filter(|_| !large.is_empty()).map(|&size| (Some(size), large.clone()));
+        let others = alone.iter().map(|&test| ((test == Test::Files).then_some(options.file_size), vec![test]));
+        let at_each_block =
+            |(size, tests): (_, Vec<Test>)| options.blocks.iter().map(move |&block| (size, block, tests.clone()));
+        sized.chain(others).flat_map(at_each_block).collect()
+    }
+
+    fn measure(
+        &self,
+        meter: &mut Meter<'_>,
+        cells: &mut [Cell],
+        size: Option<u64>,
+        block: u64,
+        log: &Recorder,
+    ) -> Result<()> {
+        match (cells, size) {
+            ([cell], None) => self.repeat_alone(meter, cell, Tree::new(self, block, log)),
+            ([cell], _) if cell.test() == Test::Files => {
+                self.repeat_alone(meter, cell, SmallFiles::new(self, block, log)?)
+            }
+            (cells, size) => {
+                let mut files = LargeFiles::new(self, size.unwrap_or_default(), block, log)?;
+                for _ in 0..self.options.repeat {
+                    files.discard();
+                    for cell in cells.iter_mut() {
+                        files.set_test(cell.test());
+                        meter.repeat(cell, &mut files)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn repeat_alone(&self, meter: &mut Meter<'_>, cell: &mut Cell, mut subject: impl Subject) -> Result<()> {
+        (0..self.options.repeat).try_for_each(|_| meter.repeat(cell, &mut subject))
+    }
+}
+
+/// One quiet repeat of each test, for a sample of an aging run. No file on an image may be open.
+///
+/// A test that has no room, or nothing to read, is left out with a warning. The
+/// filesystem is left with the space that it had.
+pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result<(Vec<TestResult>, Vec<Warning>)> {
+    let (mut results, mut warnings) = (Vec::new(), Vec::new());
+    // The tree is read first, as the aging left it.
+    for belongs in [|test| test == Test::Tree, Test::uses_test_file, |test| test == Test::Files] {
+        let tests: Vec<Test> = distinct(tests).into_iter().filter(|&test| belongs(test)).collect();
+        if tests.is_empty() {
+            continue;
+        }
+        let names = tests.iter().map(|test| test.name()).collect::<Vec<_>>().join(", ");
+        let options = Options { tests, sizes: vec![size.max(1)], repeat: 1, ..Options::default() }.with_default_files();
+        let writes = options.writes();
+        let outcome = Bench::new(target, tree, options).and_then(|bench| {
+            let (result, outcome) = bench.run(Recorder::default(), &Silent);
+            results.extend(result.body.tests);
+            warnings.extend(result.warnings.into_iter().filter(|warning| warning.code != "incomplete"));
+            outcome
+        });
+        match outcome {
+            Err(error) if error.is::<BadInput>() || is_out_of_space(&error) => {
+                warnings.push(Warning::new("bench_skipped", format!("{names}: left out of a sample: {error:#}")));
+            }
+            outcome => outcome?,
+        }
+        if writes {
+            scratch::Scratch::new(target)?.sync()?;
+        }
+    }
+    Ok((results, warnings))
+}
+
+fn is_out_of_space(error: &anyhow::Error) -> bool {
+    (error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()))
+        .any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
+/// `values` in their order, each once.
+pub fn distinct<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
+    values
+        .iter()
+        .enumerate()
+        .filter(|&(index, value)| !values[..index].contains(value))
+        .map(|(_, &value)| value)
+        .collect()
+}

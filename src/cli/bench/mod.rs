@@ -1,12 +1,171 @@
 //! `fsage bench`.
 
+mod render;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
 use anyhow::Result;
+use clap::value_parser;
 
+use super::image_args::ImageArgs;
+use super::output::{LatencyArgs, OutputArgs};
+use super::terminal::Terminal;
+use crate::bench::{self, Bench, Options, Test, distinct};
 use crate::error::Exit;
+use crate::filler::parse_compress_ratio;
+use crate::image::Access;
+use crate::units::{parse_duration, parse_nonzero_size, parse_size};
 
+const EXAMPLES: &str = "\
+Examples:
+  fsage bench --size 1G --odirect
+  fsage bench /mnt --size 10M,100M,1G --block 4k --repeat 100 --odirect --out aged.json
+  fsage bench /mnt --test random-read --block 4k --iodepth 32 --odirect --duration 10s
+  fsage bench --image fsage.img --test tree --seeks";
+
+/// Measure throughput, with the layout of the test files and a check that reads reached the device
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A directory on the filesystem to measure [default: the current one]
+    #[arg(value_name = "DIR")]
+    directory: Option<PathBuf>,
 
-pub fn run(_args: Args) -> Result<Exit> {
-    anyhow::bail!("fsage bench is not built yet")
+    /// The tests to run
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_enum,
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "write,read"
+    )]
+    test: Vec<Test>,
+
+    /// Sizes of the test file
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_nonzero_size, default_value = "1G")]
+    size: Vec<u64>,
+
+    /// Sizes of each read or write
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_nonzero_size, default_value = "1M")]
+    block: Vec<u64>,
+
+    /// Times to run each test, each time on a new file
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000), default_value_t = Options::default().repeat)]
+    repeat: u32,
+
+    /// Bypass the page cache with O_DIRECT
+    #[arg(long)]
+    odirect: bool,
+
+    /// Run each repeat for this long, in place of once through the file
+    #[arg(long, value_name = "T", value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    /// Threads, each with files of its own
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256), default_value_t = 1)]
+    threads: u32,
+
+    /// Requests in flight for each thread; above 1, through io_uring
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=4096), default_value_t = 1)]
+    iodepth: u32,
+
+    /// Bytes that strided-read skips after each block
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "200k")]
+    stride: u64,
+
+    /// Write data that compresses by this ratio
+    #[arg(long, value_name = "R", value_parser = parse_compress_ratio, default_value = "1")]
+    compress_ratio: f64,
+
+    /// Check that what is read is what was written
+    #[arg(long)]
+    verify: bool,
+
+    /// Trace the block device, and report its seeks (needs root)
+    #[arg(long)]
+    seeks: bool,
+
+    /// Empty the whole machine's caches before each test that reads (needs root)
+    #[arg(long)]
+    drop_caches: bool,
+
+    /// Seed of the random order, the data and a new image
+    #[arg(long, value_name = "N", default_value_t = Options::default().seed)]
+    seed: u64,
+
+    /// Files for each thread to create [default: 10000, or fewer to stay within --size]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "The files test")]
+    files: Option<u64>,
+
+    /// Size of each file
+    #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size, default_value = "4k", help_heading = "The files test")]
+    file_size: u64,
+
+    /// Writes from one fsync to the next; 0 for none
+    #[arg(long, value_name = "N", default_value_t = Options::default().fsync_every, help_heading = "The files test")]
+    fsync_every: u64,
+
+    #[command(flatten)]
+    image: ImageArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    latency: LatencyArgs,
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        let options = Options {
+            tests: distinct(&self.test),
+            sizes: distinct(&self.size),
+            blocks: distinct(&self.block),
+            repeat: self.repeat,
+            odirect: self.odirect,
+            duration_seconds: self.duration.map(|duration| duration.as_secs_f64()),
+            threads: self.threads,
+            iodepth: self.iodepth,
+            stride: self.stride,
+            files: self.files.unwrap_or_default(),
+            file_size: self.file_size,
+            fsync_every: self.fsync_every,
+            compress_ratio: self.compress_ratio,
+            verify: self.verify,
+            seeks: self.seeks,
+            drop_caches: self.drop_caches,
+            seed: self.seed,
+        };
+        if self.files.is_some() { options } else { options.with_default_files() }
+    }
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let options = args.options();
+    bench::check_options(&options)?;
+    let image = args.image.image.as_deref();
+    args.output.check(&[args.latency.output()], image.as_slice())?;
+
+    let new_image = image.filter(|image| image.symlink_metadata().is_err());
+    let (access, seed) = if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::ReadOnly, None) };
+    let target = args.image.target(args.directory.as_deref(), access, seed)?;
+    let bench = Bench::new(&target, target.path(), options).inspect_err(|_| {
+        // A refusal changes nothing, so the image that was made for this run goes too.
+        new_image.inspect(|image| drop(std::fs::remove_file(image)));
+    })?;
+
+    let mut outcome = Ok(());
+    let mut result = args.latency.record(|recorder| {
+        let result;
+        (result, outcome) = bench.run(recorder, &Terminal::new(args.output.quiet, false));
+        Ok(result)
+    })?;
+    if !result.body.tests.is_empty() {
+        args.output.emit(&mut result, render::text, render::csv)?;
+    }
+    outcome?;
+    let left_out = result.warnings.iter().any(|warning| warning.code == bench::UNREADABLE);
+    Ok(if left_out { Exit::Partial } else { Exit::Done })
 }

@@ -1,0 +1,137 @@
+//! What lies under the target, and whether requests get that far.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use rustix::fs::{AtFlags, SeekFrom, StatxFlags, seek, statx};
+
+use crate::mounts;
+use crate::space::Space;
+use crate::sys::buffer::AlignedBuffer;
+
+pub const SECTOR: u64 = 512;
+pub const DROP_CACHES: &str = "/proc/sys/vm/drop_caches";
+
+pub struct Device {
+    /// The block device's folder in sysfs, which may be a partition's.
+    pub sysfs: Option<PathBuf>,
+    pub is_btrfs: bool,
+    /// A loop device that answers from its backing file's cache.
+    pub is_cached_loop: bool,
+    /// A loop device's file, and where the filesystem starts in it.
+    backing: Option<(File, u64)>,
+}
+
+pub fn read_number(path: impl AsRef<Path>) -> Option<u64> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// The whole disk's folder in sysfs, given its own or a partition's.
+pub fn disk_of(sysfs: &Path) -> &Path {
+    sysfs.parent().filter(|_| sysfs.join("partition").exists()).unwrap_or(sysfs)
+}
+
+impl Device {
+    pub fn under(directory: &File) -> Self {
+        let mount = mounts::containing(directory);
+        let sysfs = mount.as_ref().and_then(mounts::Mount::sysfs);
+        let settings = sysfs.as_deref().map(|sysfs| disk_of(sysfs).join("loop"));
+        let backing = sysfs.as_ref().zip(settings.as_ref()).and_then(|(sysfs, settings)| {
+            let path = fs::read_to_string(settings.join("backing_file")).ok()?;
+            let path = Path::new(path.strip_suffix('\n')?);
+            let start = read_number(settings.join("offset"))? + read_number(sysfs.join("start")).unwrap_or(0) * SECTOR;
+            Some((path.is_file().then(|| File::open(path))?.ok()?, start))
+        });
+        // tmpfs accepts direct I/O, and is memory all the same.
+        let in_memory = (backing.as_ref().and_then(|(file, _)| mounts::containing(file)))
+            .is_some_and(|mount| matches!(mount.filesystem.as_str(), "tmpfs" | "ramfs"));
+        Self {
+            is_btrfs: mount.is_some_and(|mount| mount.filesystem == "btrfs"),
+            is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
+            sysfs,
+            backing,
+        }
+    }
+
+    /// How much of this range of the device is a hole in its image file.
+    pub fn hollow_bytes(&self, address: u64, length: u64) -> u64 {
+        // Btrfs addresses are not the device's.
+        let Some((image, start)) = self.backing.as_ref().filter(|_| !self.is_btrfs) else { return 0 };
+        let mut position = start.saturating_add(address);
+        let end = position.saturating_add(length);
+        let mut hollow = 0;
+        while position < end {
+            let data = match seek(image, SeekFrom::Data(position)) {
+                Ok(data) => data.min(end),
+                Err(rustix::io::Errno::NXIO) => end,
+                Err(_) => break,
+            };
+            hollow += data.saturating_sub(position);
+            position = if data < end { seek(image, SeekFrom::Hole(data)).unwrap_or(end).max(data + 1) } else { end };
+        }
+        hollow
+    }
+
+    /// What O_DIRECT needs of offsets and lengths in `file`.
+    pub fn direct_alignment(&self, file: &File) -> Result<u64> {
+        Ok(match stated_alignment(file) {
+            Some(alignment) if alignment > 0 => alignment,
+            // Btrfs would take anything less, and quietly use the cache.
+            _ if self.is_btrfs => Space::of(file)?.block_size,
+            _ => (self.sysfs.as_deref())
+                .and_then(|sysfs| read_number(disk_of(sysfs).join("queue/logical_block_size")))
+                .unwrap_or(SECTOR),
+        })
+    }
+}
+
+/// Zero says that direct I/O on this file goes through the cache.
+fn stated_alignment(file: &File) -> Option<u64> {
+    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+    (stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
+        .then(|| stat.stx_dio_offset_align.max(stat.stx_dio_mem_align).into())
+}
+
+/// Reads the start of a file opened with O_DIRECT twice. The second read must reach the device too.
+pub fn direct_is_ignored(file: &File, alignment: u64) -> bool {
+    let mut buffer = AlignedBuffer::new(alignment.max(4096) as usize);
+    let mut bytes_from_device = || {
+        let before = Traffic::so_far()?;
+        file.read_at(&mut buffer, 0).ok()?;
+        Some(Traffic::so_far()?.since(before).read)
+    };
+    stated_alignment(file) == Some(0) || bytes_from_device().and(bytes_from_device()) == Some(0)
+}
+
+/// The bytes that this process has moved from and to storage, by the kernel's count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub read: u64,
+    pub written: u64,
+}
+
+impl Traffic {
+    pub fn so_far() -> Option<Self> {
+        let counters = fs::read_to_string("/proc/self/io").ok()?;
+        let counter = |name: &str| counters.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        Some(Self { read: counter("read_bytes:")?, written: counter("write_bytes:")? })
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self { read: self.read.saturating_sub(earlier.read), written: self.written.saturating_sub(earlier.written) }
+    }
+}
+
+/// Drops a file's clean pages. If that fails, the count of device bytes will show it.
+pub fn evict(file: impl AsFd) {
+    let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+}
+
+/// Empties the caches of the whole machine.
+pub fn drop_caches() -> Result<()> {
+    fs::write(DROP_CACHES, "3").with_context(|| format!("cannot write to {DROP_CACHES}"))
+}

@@ -1,0 +1,234 @@
+//! Times the repeats of a test, whatever the test does.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::device::{Traffic, drop_caches};
+use super::doubts::{Doubts, Findings};
+use super::seeks::SeekTally;
+use super::tracer::Tracer;
+use super::{Options, Repeat, Test, TestResult};
+use crate::console::Console;
+use crate::interrupt;
+use crate::latency::Recorder;
+
+const PROGRESS_GAP_MS: u64 = 250;
+
+/// What a test works on. A repeat is one pass, or as many as `--duration` has time for.
+pub trait Subject {
+    /// Gets ready for a pass, off the clock.
+    fn prepare(&mut self, pace: &Pace<'_>) -> Result<()>;
+
+    fn pass(&mut self, pace: &Pace<'_>) -> Result<Moved>;
+
+    /// Looks at the files of the pass just made, off the clock.
+    fn inspect(&mut self, pace: &Pace<'_>) -> Result<Findings>;
+
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder);
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moved {
+    pub bytes: u64,
+    pub operations: u64,
+    pub files: u64,
+}
+
+impl std::ops::AddAssign for Moved {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.operations += other.operations;
+        self.files += other.files;
+    }
+}
+
+/// Runs `work` for each worker at once, the first on this thread, and adds up what they moved.
+pub fn side_by_side<W: Send>(workers: &mut [W], work: impl Fn(&mut W) -> Result<Moved> + Sync) -> Result<Moved> {
+    let Some((first, others)) = workers.split_first_mut() else { return Ok(Moved::default()) };
+    std::thread::scope(|scope| {
+        let spawn = |worker| std::thread::Builder::new().spawn_scoped(scope, || work(worker));
+        let threads = others.iter_mut().map(spawn).collect::<Result<Vec<_>, _>>().context("cannot start a thread")?;
+        let mut moved = work(first)?;
+        for thread in threads {
+            moved += thread.join().map_err(|_| anyhow!("a test thread failed"))??;
+        }
+        Ok(moved)
+    })
+}
+
+/// Tells a pass when to stop, and shows its progress.
+pub struct Pace<'a> {
+    meter: &'a Meter<'a>,
+    status: &'a str,
+    deadline: Option<Instant>,
+    /// How far the repeat has come, given how far the pass has.
+    share_of_repeat: &'a (dyn Fn(f64) -> f64 + Sync),
+}
+
+impl Pace<'_> {
+    /// Whether to go on. Ask after each request, so that a pass is never empty.
+    #[inline]
+    pub fn allows(&self, now: Instant, share_of_pass: impl FnOnce() -> f64) -> bool {
+        let meter = self.meter;
+        let millis = now.saturating_duration_since(meter.started).as_millis() as u64;
+        if millis >= meter.next_progress_ms.load(Ordering::Relaxed) {
+            meter.next_progress_ms.store(millis + PROGRESS_GAP_MS, Ordering::Relaxed);
+            let done = meter.repeats_done as f64 + (self.share_of_repeat)(share_of_pass()).min(1.0);
+            meter.console.progress(Some(done / meter.repeats_planned as f64), self.status);
+        }
+        !interrupt::requested() && self.deadline.is_none_or(|deadline| now < deadline)
+    }
+}
+
+/// The measurements of one test at one size and block.
+pub struct Cell {
+    result: TestResult,
+    recorder: Recorder,
+    seeks: Option<SeekTally>,
+    doubts: Doubts,
+}
+
+impl Cell {
+    pub fn new(test: Test, size: Option<u64>, block: u64) -> Self {
+        let result = TestResult { test, size, block, ..TestResult::default() };
+        Self { result, recorder: Recorder::default(), seeks: None, doubts: Doubts::default() }
+    }
+
+    pub fn test(&self) -> Test {
+        self.result.test
+    }
+
+    /// Moves the latencies to `all`. `None` if no repeat was completed.
+    pub fn finish(mut self, all: &mut Recorder) -> Option<(TestResult, Doubts)> {
+        let latency = self.recorder.brief_summary();
+        all.absorb(&mut self.recorder);
+        let result = TestResult { latency, seeks: self.seeks.map(SeekTally::finish), ..self.result }.summarised()?;
+        self.doubts.judge_result(&result);
+        Some((result, self.doubts))
+    }
+}
+
+pub struct Meter<'a> {
+    options: &'a Options,
+    console: &'a dyn Console,
+    tracer: Option<&'a Tracer>,
+    started: Instant,
+    next_progress_ms: AtomicU64,
+    repeats_done: u64,
+    repeats_planned: u64,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(options: &'a Options, console: &'a dyn Console, tracer: Option<&'a Tracer>) -> Self {
+        let sizes_of = |test: &Test| if test.uses_test_file() { options.sizes.len() } else { 1 };
+        let cells = options.tests.iter().map(sizes_of).sum::<usize>() * options.blocks.len();
+        Self {
+            options,
+            console,
+            tracer,
+            started: Instant::now(),
+            next_progress_ms: AtomicU64::new(0),
+            repeats_done: 0,
+            repeats_planned: cells as u64 * u64::from(options.repeat),
+        }
+    }
+
+    /// Adds one repeat to `cell`. A repeat that fails or is interrupted leaves no rate.
+    pub fn repeat(&mut self, cell: &mut Cell, subject: &mut impl Subject) -> Result<()> {
+        let test = cell.test();
+        let last = cell.result.repeats.last().map(|last| format!(", last {:.0} MiB/s", last.mib_per_s()));
+        let (number, of) = (cell.result.repeats.len() + 1, self.options.repeat);
+        let status = format!("{}: repeat {number} of {of}{}", cell.result.title(), last.unwrap_or_default());
+        let duration = self.options.duration_seconds.map(Duration::from_secs_f64);
+        let began = Instant::now();
+        let share_of_time = || duration.map(|duration| began.elapsed().div_duration_f64(duration));
+        let (so_far, with_pass) = (|_| share_of_time().unwrap_or(0.0), |share| share_of_time().unwrap_or(share));
+        let mut untimed = Pace { meter: self, status: &status, deadline: None, share_of_repeat: &so_far };
+
+        let mut total = Total { traffic: Some(Traffic::default()), ..Total::default() };
+        let mut findings = None;
+        let mut first_pass_ended = began;
+        loop {
+            subject.prepare(&untimed)?;
+            if self.options.drop_caches && test.reads() {
+                drop_caches()?;
+            }
+            interrupt::check()?;
+            let left = duration.map(|duration| duration.saturating_sub(total.time));
+            let mut pass = || {
+                total.clock(|start| {
+                    let deadline = left.map(|left| start + left);
+                    subject.pass(&Pace { deadline, share_of_repeat: &with_pass, ..untimed })
+                })
+            };
+            match self.tracer {
+                Some(tracer) => total.seeks += tracer.watch(cell.seeks.get_or_insert_default(), pass)?,
+                None => pass()?,
+            }
+            interrupt::check()?;
+            // Only the last pass can be cut short, so the first shows a whole file if any does.
+            if findings.is_none() {
+                untimed.share_of_repeat = if duration.is_some() { &so_far } else { &|_| 1.0 };
+                findings = Some(subject.inspect(&untimed)?);
+                first_pass_ended = Instant::now();
+            }
+            // Getting ready for a tiny pass can take far longer than the pass.
+            if duration.is_none_or(|duration| total.time >= duration || first_pass_ended.elapsed() >= 3 * duration) {
+                break;
+            }
+        }
+
+        let findings = findings.unwrap_or_default();
+        subject.hand_over_latencies(&mut cell.recorder);
+        cell.doubts.judge_repeat(test, total.moved.bytes, total.traffic, &findings);
+        cell.result.fragments.push(findings.layout.fragments());
+        cell.result.repeats.push(Repeat {
+            bytes: total.moved.bytes,
+            seconds: total.time.max(Duration::from_nanos(1)).as_secs_f64(),
+            operations: total.moved.operations,
+            files: (!test.uses_test_file()).then_some(total.moved.files),
+            cpu_user_seconds: total.cpu_micros[0] as f64 / 1e6,
+            cpu_system_seconds: total.cpu_micros[1] as f64 / 1e6,
+            device_read_bytes: total.traffic.map(|traffic| traffic.read),
+            seeks: self.tracer.map(|_| total.seeks),
+        });
+        self.repeats_done += 1;
+        Ok(())
+    }
+}
+
+/// The passes of one repeat, added up.
+#[derive(Default)]
+struct Total {
+    moved: Moved,
+    time: Duration,
+    /// User, then system.
+    cpu_micros: [i64; 2],
+    traffic: Option<Traffic>,
+    seeks: u64,
+}
+
+impl Total {
+    fn clock(&mut self, pass: impl FnOnce(Instant) -> Result<Moved>) -> Result<()> {
+        let (traffic_before, cpu_before) = (Traffic::so_far(), cpu_micros()?);
+        let start = Instant::now();
+        self.moved += pass(start)?;
+        self.time += start.elapsed();
+        for ((total, after), before) in self.cpu_micros.iter_mut().zip(cpu_micros()?).zip(cpu_before) {
+            *total += after - before;
+        }
+        let added = Traffic::so_far().zip(traffic_before).map(|(after, before)| after.since(before));
+        self.traffic = (self.traffic.zip(added))
+            .map(|(total, added)| Traffic { read: total.read + added.read, written: total.written + added.written });
+        Ok(())
+    }
+}
+
+fn cpu_micros() -> Result<[i64; 2]> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).context("cannot read the CPU time")?;
+    Ok([usage.user_time().num_microseconds(), usage.system_time().num_microseconds()])
+}

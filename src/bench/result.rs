@@ -1,0 +1,166 @@
+//! What `bench` reports. docs/bench.md defines each figure.
+
+use serde::{Deserialize, Serialize};
+
+use super::summary::{Summary, median};
+use super::{Options, Test};
+use crate::latency::Latencies;
+use crate::units::{GIB, MIB, format_bytes};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BenchBody {
+    /// The directory or image, as the user named it.
+    #[serde(default)]
+    pub target: String,
+    #[serde(default)]
+    pub options: Options,
+    #[serde(default)]
+    pub stopped: Stopped,
+    pub tests: Vec<TestResult>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stopped {
+    #[default]
+    Finished,
+    Interrupted,
+    Error,
+}
+
+/// One test at one size and block. Those three name it among the others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TestResult {
+    pub test: Test,
+    /// Of one file. `None` for `tree`, so that trees of any size compare.
+    pub size: Option<u64>,
+    pub block: u64,
+    /// Each repeat's rate.
+    pub mib_per_s: Vec<f64>,
+    pub median_mib_per_s: f64,
+    pub mean_mib_per_s: f64,
+    pub stddev_mib_per_s: Option<f64>,
+    pub min_mib_per_s: f64,
+    pub max_mib_per_s: f64,
+    /// Of the mean.
+    pub ci95_mib_per_s: Option<[f64; 2]>,
+    /// This and the next two are medians over the repeats.
+    pub iops: f64,
+    pub files_per_s: Option<f64>,
+    pub seconds_per_gib: f64,
+    /// Over all repeats.
+    pub cpu_seconds: f64,
+    /// Each repeat's, summed over its files.
+    pub fragments: Vec<Option<u64>>,
+    pub repeats: Vec<Repeat>,
+    /// Without histograms: the result's own `latency` holds those, over all tests.
+    pub latency: Latencies,
+    pub seeks: Option<Seeks>,
+    /// The codes of the result's warnings that concern this test.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Repeat {
+    pub bytes: u64,
+    pub seconds: f64,
+    /// Reads or writes.
+    pub operations: u64,
+    /// Created by `files`, or read by `tree`.
+    pub files: Option<u64>,
+    pub cpu_user_seconds: f64,
+    pub cpu_system_seconds: f64,
+    pub device_read_bytes: Option<u64>,
+    pub seeks: Option<u64>,
+}
+
+/// The requests that the block device was sent, over all repeats.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Seeks {
+    pub requests: u64,
+    pub bytes: u64,
+    /// Requests that do not start where the one before ended.
+    pub count: u64,
+    pub backward: u64,
+    pub mean_distance: Option<u64>,
+    pub max_distance: Option<u64>,
+    pub distances: Vec<SeekDistances>,
+    pub dynamic_layout_score: Option<f64>,
+    pub lost_events: Option<u64>,
+    /// Evenly thinned requests of the first repeat.
+    pub series: Vec<SeekPoint>,
+}
+
+/// The seeks of at most `bound` bytes and more than half that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeekDistances {
+    pub bound: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeekPoint {
+    /// Since the first request.
+    pub seconds: f64,
+    /// In bytes from the start of the device.
+    pub offset: u64,
+    pub write: bool,
+}
+
+impl Repeat {
+    pub fn mib_per_s(&self) -> f64 {
+        self.bytes as f64 / MIB as f64 / self.seconds
+    }
+
+    pub fn iops(&self) -> f64 {
+        self.operations as f64 / self.seconds
+    }
+
+    pub fn files_per_s(&self) -> Option<f64> {
+        Some(self.files? as f64 / self.seconds)
+    }
+
+    pub fn seconds_per_gib(&self) -> f64 {
+        self.seconds * GIB as f64 / self.bytes.max(1) as f64
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        self.cpu_user_seconds + self.cpu_system_seconds
+    }
+}
+
+impl TestResult {
+    /// Such as `read 1 GiB in 4 KiB blocks`.
+    pub fn title(&self) -> String {
+        let (name, block) = (self.test.name(), format_bytes(self.block));
+        match self.size {
+            Some(size) if self.test == Test::Files => format!("{name} of {} in {block} blocks", format_bytes(size)),
+            Some(size) => format!("{name} {} in {block} blocks", format_bytes(size)),
+            None => format!("{name} in {block} blocks"),
+        }
+    }
+
+    /// Fills in the figures that follow from `repeats`. `None` if there are none.
+    pub(super) fn summarised(self) -> Option<Self> {
+        let each = |figure: fn(&Repeat) -> f64| self.repeats.iter().map(figure).collect::<Vec<_>>();
+        let mib_per_s = each(Repeat::mib_per_s);
+        let summary = Summary::of(&mib_per_s)?;
+        Some(Self {
+            mib_per_s,
+            median_mib_per_s: summary.median,
+            mean_mib_per_s: summary.mean,
+            stddev_mib_per_s: summary.deviation,
+            min_mib_per_s: summary.min,
+            max_mib_per_s: summary.max,
+            ci95_mib_per_s: summary.interval,
+            iops: median(&each(Repeat::iops))?,
+            files_per_s: median(&self.repeats.iter().filter_map(Repeat::files_per_s).collect::<Vec<_>>()),
+            seconds_per_gib: median(&each(Repeat::seconds_per_gib))?,
+            cpu_seconds: each(Repeat::cpu_seconds).iter().sum(),
+            ..self
+        })
+    }
+}

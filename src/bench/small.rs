@@ -1,0 +1,115 @@
+//! The `files` test: many small files.
+
+use std::fs::File;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{OFlag, openat};
+
+use super::Bench;
+use super::doubts::Findings;
+use super::meter::{Moved, Pace, Subject, side_by_side};
+use super::pattern::Pattern;
+use super::scratch::{Folder, PRIVATE, Scratch, direct_flag};
+use super::transfer::{Engine, Job, Shape, Watch};
+use super::tree::survey;
+use crate::interrupt;
+use crate::latency::{Recorder, Timed};
+use crate::sys::uring::Direction;
+
+pub struct SmallFiles<'a> {
+    bench: &'a Bench<'a>,
+    shape: Shape,
+    workers: Vec<Worker>,
+    recorder: Recorder,
+    // The folder must go before the data folder that holds it.
+    folder: Option<Folder>,
+    scratch: Scratch<'a>,
+}
+
+struct Worker {
+    index: u64,
+    engine: Engine,
+    recorder: Recorder,
+}
+
+impl<'a> SmallFiles<'a> {
+    pub fn new(bench: &'a Bench<'a>, block: u64, recorder: &Recorder) -> Result<Self> {
+        let options = &bench.options;
+        let shape = Shape { size: options.file_size, block, alignment: bench.alignment };
+        let worker = |index| {
+            let engine = Engine::new(shape, 1, options.compress_ratio, options.seed, index)?;
+            Ok(Worker { index, engine, recorder: recorder.fork() })
+        };
+        let workers = (0..options.threads.into()).map(worker).collect::<Result<_>>()?;
+        Ok(Self {
+            bench,
+            shape,
+            workers,
+            recorder: recorder.fork(),
+            folder: None,
+            scratch: Scratch::new(bench.target)?,
+        })
+    }
+}
+
+impl Subject for SmallFiles<'_> {
+    fn prepare(&mut self, _pace: &Pace<'_>) -> Result<()> {
+        self.folder = None;
+        self.folder = Some(self.scratch.folder()?);
+        // What is dirty now would be charged to the sync that ends the pass.
+        self.scratch.sync()
+    }
+
+    fn pass(&mut self, pace: &Pace<'_>) -> Result<Moved> {
+        let folder = self.folder.as_ref().context("the test folder is missing")?;
+        let moved = side_by_side(&mut self.workers, |worker| worker.pass(self.bench, self.shape, folder, pace))?;
+        interrupt::check()?;
+        self.recorder.time(Timed::Sync, 0, || self.scratch.sync())?;
+        Ok(moved)
+    }
+
+    fn inspect(&mut self, _pace: &Pace<'_>) -> Result<Findings> {
+        let folder = self.folder.as_ref().context("the test folder is missing")?;
+        Ok(survey(&folder.handle, &self.bench.device, self.bench.options.odirect)?.findings)
+    }
+
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder) {
+        recorder.absorb(&mut self.recorder);
+        self.workers.iter_mut().for_each(|worker| recorder.absorb(&mut worker.recorder));
+    }
+}
+
+impl Worker {
+    fn pass(&mut self, bench: &Bench<'_>, shape: Shape, folder: &Folder, pace: &Pace<'_>) -> Result<Moved> {
+        let options = &bench.options;
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC | direct_flag(options.odirect);
+        let mut moved = Moved::default();
+        let mut going = true;
+        while going && moved.files < options.files {
+            let name = format!("{}-{}", self.index, moved.files);
+            let created =
+                self.recorder.time(Timed::Create, 0, || openat(&folder.handle, name.as_str(), flags, PRIVATE));
+            let file = File::from(created.map_err(std::io::Error::from).context("cannot create a test file")?);
+            let pattern = Pattern::forward(0, shape.size, shape.block);
+            let mut job =
+                Job { file: &file, direction: Direction::Write, timed_as: Timed::Write, shape, pattern, content: None };
+            while going && !job.pattern.is_done() {
+                // The engine pauses whenever an fsync is due.
+                let (mut writes, share) = (moved.operations, moved.files as f64 / options.files as f64);
+                let mut go_on = |now: Instant, _: &Pattern| {
+                    writes += 1;
+                    going = pace.allows(now, || share);
+                    going && !writes.is_multiple_of(options.fsync_every)
+                };
+                moved += self.engine.run(&mut job, Watch { recorder: &mut self.recorder, go_on: &mut go_on })?;
+                if moved.operations.is_multiple_of(options.fsync_every) {
+                    self.recorder.time(Timed::Fsync, 0, || file.sync_all()).context("cannot sync a test file")?;
+                }
+            }
+            moved.files += u64::from(job.pattern.is_done());
+            self.recorder.time(Timed::Close, 0, || nix::unistd::close(file)).context("cannot close a test file")?;
+        }
+        Ok(moved)
+    }
+}

@@ -1,0 +1,203 @@
+//! Traces a block device's requests in a tracefs instance of this process's own.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use super::device::{SECTOR, disk_of, read_number};
+use super::seeks::{DeviceRequest, SeekTally};
+
+const INSTANCE_PREFIX: &str = "fsage-";
+/// Shared among the CPUs. An event takes about 80 bytes.
+const BUFFER_KIB: usize = 16 * 1024;
+const DRAIN_GAP: Duration = Duration::from_millis(20);
+
+pub struct Tracer {
+    /// What comes before a request's fields in a line of the trace.
+    marker: String,
+    /// Where the partition starts on its disk.
+    first_sector: u64,
+    pipe: File,
+    /// When this closes, even by kill -9, the kernel stops the tracing and frees its buffer.
+    _free_buffer: File,
+    // Last, since it cannot be removed while a file in it is open.
+    instance: Instance,
+}
+
+struct Instance {
+    path: PathBuf,
+    _tracefs: OwnedFd,
+}
+
+/// Mounts tracefs where nobody else sees it, and else uses the system's mount.
+fn open_tracefs() -> std::io::Result<OwnedFd> {
+    let detached = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
+        fsconfig_create(&context)?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+    });
+    detached.or_else(|_| File::open("/sys/kernel/tracing").map(OwnedFd::from))
+}
+
+impl Instance {
+    fn create() -> Result<Self> {
+        let tracefs = open_tracefs().context("cannot mount tracefs")?;
+        let instances = PathBuf::from(format!("/proc/self/fd/{}/instances", tracefs.as_raw_fd()));
+        let own = std::process::id();
+        // A killed run leaves its instance, stopped and empty. The kernel will not remove one in use.
+        for entry in fs::read_dir(&instances).context("tracefs is not available")?.flatten() {
+            let owner = entry.file_name().to_str().and_then(|name| name.strip_prefix(INSTANCE_PREFIX)?.parse().ok());
+            if owner.is_some_and(|owner: u32| owner == own || !Path::new(&format!("/proc/{owner}")).exists()) {
+                let _ = fs::remove_dir(entry.path());
+            }
+        }
+        let path = instances.join(format!("{INSTANCE_PREFIX}{own}"));
+        fs::create_dir(&path).context("cannot create a tracefs instance")?;
+        Ok(Self { path, _tracefs: tracefs })
+    }
+
+    fn set(&self, name: &str, value: &str) -> Result<()> {
+        fs::write(self.path.join(name), value).with_context(|| format!("cannot set {name} in tracefs"))
+    }
+
+    fn lost_events(&self) -> Option<u64> {
+        let mut lost = 0;
+        for cpu in fs::read_dir(self.path.join("per_cpu")).ok()?.flatten() {
+            // A CPU that is offline has no statistics.
+            for line in fs::read_to_string(cpu.path().join("stats")).unwrap_or_default().lines() {
+                if let Some(("overrun" | "commit overrun" | "dropped events", count)) = line.split_once(':') {
+                    lost += count.trim().parse::<u64>().ok()?;
+                }
+            }
+        }
+        Some(lost)
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.path);
+    }
+}
+
+impl Tracer {
+    /// `sysfs` is the folder of a disk or a partition.
+    pub fn new(sysfs: &Path) -> Result<Self> {
+        let disk = disk_of(sysfs);
+        let numbers = fs::read_to_string(disk.join("dev")).context("cannot read the device's numbers")?;
+        let (major, minor) = numbers.trim().split_once(':').context("cannot read the device's numbers")?;
+        let mut filter = format!("dev == {}", major.parse::<u64>()? << 20 | minor.parse::<u64>()?);
+        // A partition's requests are issued to its disk.
+        let first_sector = read_number(sysfs.join("start")).unwrap_or(0);
+        if let Some(sectors) = read_number(sysfs.join("size")).filter(|_| disk != sysfs) {
+            filter += &format!(" && sector >= {first_sector} && sector < {}", first_sector + sectors);
+        }
+        // Device-mapper and MD devices pass I/O on without making requests of it.
+        let event = if disk.join("mq").exists() { "block_rq_issue" } else { "block_bio_queue" };
+
+        let instance = Instance::create()?;
+        instance.set("tracing_on", "0")?;
+        instance.set("options/disable_on_free", "1")?;
+        let free_buffer = File::options().write(true).open(instance.path.join("free_buffer"))?;
+        let cpus = fs::read_dir(instance.path.join("per_cpu"))?.count().max(1);
+        instance.set("buffer_size_kb", &(BUFFER_KIB / cpus).max(1024).to_string())?;
+        // The default clock does not order the events of different CPUs.
+        instance.set("trace_clock", "mono")?;
+        // An instance starts with the system's options, and these would change its lines.
+        for (option, value) in
+            [("context-info", "1"), ("latency-format", "0"), ("raw", "0"), ("hex", "0"), ("bin", "0"), ("fields", "0")]
+        {
+            let _ = instance.set(&format!("options/{option}"), value);
+        }
+        instance.set(&format!("events/block/{event}/filter"), &filter)?;
+        instance.set(&format!("events/block/{event}/enable"), "1")?;
+        let pipe =
+            File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(instance.path.join("trace_pipe"))?;
+        Ok(Self { marker: format!(": {event}: "), first_sector, pipe, _free_buffer: free_buffer, instance })
+    }
+
+    /// Adds to `tally` what the device is asked for during `pass`. Returns the number of seeks.
+    pub fn watch(&self, tally: &mut SeekTally, pass: impl FnOnce() -> Result<()>) -> Result<u64> {
+        let (seeks_before, lost_before) = (tally.count(), self.instance.lost_events());
+        std::thread::scope(|scope| {
+            let (running, ended) = mpsc::channel();
+            let reader = std::thread::Builder::new().spawn_scoped(scope, || self.drain(tally, ended))?;
+            self.instance.set("tracing_on", "1")?;
+            let passed = pass();
+            self.instance.set("tracing_on", "0")?;
+            drop(running);
+            passed.and(reader.join().map_err(|_| anyhow!("the trace reader failed"))?)
+        })?;
+        tally.end_pass(self.instance.lost_events().zip(lost_before).map(|(lost, before)| lost.saturating_sub(before)));
+        Ok(tally.count() - seeks_before)
+    }
+
+    fn drain(&self, tally: &mut SeekTally, ended: Receiver<()>) -> Result<()> {
+        let (mut pipe, mut line) = (BufReader::new(&self.pipe), Vec::new());
+        loop {
+            let is_last_look = ended.recv_timeout(DRAIN_GAP) != Err(RecvTimeoutError::Timeout);
+            loop {
+                match pipe.read_until(b'\n', &mut line) {
+                    Ok(_) if line.ends_with(b"\n") => {}
+                    Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                        return Err(error).context("cannot read the trace");
+                    }
+                    _ => break,
+                }
+                if let Some(request) = parse(&String::from_utf8_lossy(&line), &self.marker, self.first_sector) {
+                    tally.add(request);
+                }
+                line.clear();
+            }
+            if is_last_look {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// `None` for what moves no data, such as a flush or a discard.
+fn parse(line: &str, marker: &str, first_sector: u64) -> Option<DeviceRequest> {
+    let (context, fields) = line.split_once(marker)?;
+    let (before, after) = fields.split_once(" + ")?;
+    let write = match before.split(' ').nth(1)?.trim_start_matches('F').chars().next()? {
+        'R' => false,
+        'W' => true,
+        _ => return None,
+    };
+    let sector: u64 = before.rsplit(' ').next()?.parse().ok()?;
+    let sectors = after.split(' ').next()?.parse::<u64>().ok().filter(|&sectors| sectors > 0)?;
+    Some(DeviceRequest {
+        seconds: context.rsplit(' ').next()?.parse().ok()?,
+        offset: sector.checked_sub(first_sector)?.checked_mul(SECTOR)?,
+        length: sectors * SECTOR,
+        write,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_both_events_and_skips_what_moves_no_data() {
+        let issued = |fields| {
+            parse(&format!(" a + b-17 [001] ..... 12.500000: block_rq_issue: {fields}\n"), ": block_rq_issue: ", 8)
+        };
+        let request = DeviceRequest { seconds: 12.5, offset: 1024, length: 4096, write: false };
+        assert_eq!(issued("7,0 RA 4096 () 10 + 8 be,0,4 [a + b]"), Some(request));
+        assert_eq!(issued("7,0 FWSM 4096 () 10 + 8 [jbd2]"), Some(DeviceRequest { write: true, ..request }));
+        assert_eq!(issued("7,0 FF 0 () 0 + 0 [kworker]"), None);
+        assert_eq!(issued("7,0 DS 4096 () 10 + 8 [kworker]"), None);
+        assert_eq!(
+            parse("x-1 [000] 12.500000: block_bio_queue: 253,0 R 2 + 8 [x]\n", ": block_bio_queue: ", 0),
+            Some(request)
+        );
+    }
+}

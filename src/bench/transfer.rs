@@ -1,0 +1,214 @@
+//! Moves the blocks of one open file, one at a time or through a queue.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::content::{Content, Mark};
+use super::meter::{Moved, Pace};
+use super::pattern::Pattern;
+use crate::filler::{BLOCK, CHUNK, fill_with_noise};
+use crate::latency::{Recorder, Timed};
+use crate::sys::buffer::AlignedBuffer;
+use crate::sys::uring::{Direction, Request, Requests, Ring};
+
+/// The sizes of a file's requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub size: u64,
+    pub block: u64,
+    /// 1 without O_DIRECT.
+    pub alignment: u64,
+}
+
+impl Shape {
+    /// The memory of one request in flight, when there are `depth` of them.
+    /// Small writes take turns in it, or a filesystem could compress their sameness away.
+    pub fn lane_bytes(&self, depth: u32) -> u64 {
+        let longest = self.block.min(self.size.next_multiple_of(self.alignment));
+        (CHUNK as u64).div_ceil(u64::from(depth)).next_multiple_of(longest)
+    }
+
+    fn length_at(&self, offset: u64) -> usize {
+        self.block.min(self.size - offset) as usize
+    }
+}
+
+/// One pass over one file.
+pub struct Job<'a> {
+    pub file: &'a File,
+    pub direction: Direction,
+    pub timed_as: Timed,
+    pub shape: Shape,
+    pub pattern: Pattern,
+    /// For `--verify`.
+    pub content: Option<(&'a Content, Mark)>,
+}
+
+/// A thread's buffers, and its queue if it has one.
+pub struct Engine {
+    memory: AlignedBuffer,
+    /// Where each lane's next write starts.
+    cursors: Vec<usize>,
+    ring: Option<Ring>,
+    compress_ratio: f64,
+    holds_noise: bool,
+    serial: u64,
+}
+
+impl Engine {
+    /// Engines with different `stream` write no block alike.
+    pub fn new(shape: Shape, depth: u32, compress_ratio: f64, seed: u64, stream: u64) -> Result<Self> {
+        let mut memory = AlignedBuffer::new((shape.lane_bytes(depth) * u64::from(depth)) as usize);
+        let serial = fill_with_noise(&mut memory, compress_ratio, seed, stream);
+        let ring = (depth > 1).then(|| Ring::new(depth)).transpose().context("cannot set up io_uring")?;
+        Ok(Self { memory, cursors: vec![0; depth as usize], ring, compress_ratio, holds_noise: true, serial })
+    }
+
+    /// Makes new data if reads have overwritten it. Call it off the clock, before writing.
+    pub fn restock(&mut self) {
+        if !std::mem::replace(&mut self.holds_noise, true) {
+            fill_with_noise(&mut self.memory, self.compress_ratio, self.serial, 0);
+        }
+    }
+
+    /// Works through the job's pattern, until `watch` says to stop.
+    pub fn run(&mut self, job: &mut Job<'_>, watch: Watch<'_>) -> Result<Moved> {
+        self.drive(job, watch, true)
+    }
+
+    /// The same with one request at a time, which may be as long as [`CHUNK`] whatever the engine's block.
+    pub fn run_unqueued(&mut self, job: &mut Job<'_>, watch: Watch<'_>) -> Result<Moved> {
+        self.drive(job, watch, false)
+    }
+
+    fn drive(&mut self, job: &mut Job<'_>, watch: Watch<'_>, may_queue: bool) -> Result<Moved> {
+        let (file, direction, shape) = (job.file, job.direction, job.shape);
+        self.holds_noise &= direction == Direction::Write;
+        let (cursors, serial) = (&mut self.cursors[..], &mut self.serial);
+        let mut run = Run { job, watch, cursors, serial, moved: Moved::default(), going: true, outcome: Ok(()) };
+        match self.ring.as_mut().filter(|_| may_queue) {
+            Some(ring) => ring.drive(file.as_fd(), direction, &mut self.memory, &mut run),
+            None => {
+                while let Some(request) = run.next(0, &mut self.memory) {
+                    let data = &mut self.memory[request.memory];
+                    let issued = Instant::now();
+                    let outcome = move_once(file, direction, data, request.offset);
+                    run.complete(request.offset, data, issued, outcome);
+                }
+            }
+        }
+        run.outcome?;
+        // A direct write of the tail was padded.
+        if direction == Direction::Write && shape.size % shape.alignment != 0 && file.metadata()?.len() > shape.size {
+            file.set_len(shape.size).context("cannot trim the test file")?;
+        }
+        Ok(run.moved)
+    }
+}
+
+/// Who is told of each request.
+pub struct Watch<'a> {
+    pub recorder: &'a mut Recorder,
+    /// Is given the time and the share of the pattern done, and says whether to go on.
+    pub go_on: &'a mut dyn FnMut(Instant, &Pattern) -> bool,
+}
+
+/// The usual `go_on`: the file is the whole pass.
+pub fn at<'a>(pace: &'a Pace<'_>) -> impl FnMut(Instant, &Pattern) -> bool + 'a {
+    |now, pattern| pace.allows(now, || pattern.share_done())
+}
+
+fn move_once(file: &File, direction: Direction, data: &mut [u8], offset: u64) -> io::Result<usize> {
+    match direction {
+        Direction::Read => file.read_at(data, offset),
+        Direction::Write => file.write_at(data, offset),
+    }
+}
+
+struct Run<'a, 'job, 'watch> {
+    job: &'a mut Job<'job>,
+    watch: Watch<'watch>,
+    cursors: &'a mut [usize],
+    serial: &'a mut u64,
+    moved: Moved,
+    going: bool,
+    outcome: Result<()>,
+}
+
+impl Run<'_, '_, '_> {
+    /// Finishes a request that the kernel cut short. Asking for the rest brings out the cause, if there is one.
+    fn finish(&self, offset: u64, data: &mut [u8], wanted: usize, mut outcome: io::Result<usize>) -> Result<()> {
+        let verb = if self.job.direction == Direction::Read { "read" } else { "write" };
+        let mut done = 0;
+        loop {
+            match outcome {
+                Ok(0) => bail!("cannot {verb} the test file at byte {}: it ends there", offset + done as u64),
+                Ok(bytes) => done += bytes,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error).context(format!("cannot {verb} the test file at byte {offset}")),
+            }
+            if done >= wanted {
+                return Ok(());
+            }
+            outcome = move_once(self.job.file, self.job.direction, &mut data[done..], offset + done as u64);
+        }
+    }
+
+    fn verify(&self, offset: u64, data: &[u8]) -> Result<()> {
+        if let (Direction::Read, Some((content, mark))) = (self.job.direction, self.job.content) {
+            let difference = content.first_difference(data, offset, mark);
+            ensure!(
+                difference.is_none(),
+                "--verify: byte {} of the test file is not what was written",
+                difference.unwrap_or(0)
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Requests for Run<'_, '_, '_> {
+    #[inline]
+    fn next(&mut self, lane: usize, memory: &mut [u8]) -> Option<Request> {
+        let offset = self.going.then(|| self.job.pattern.next())??;
+        let length = self.job.shape.length_at(offset).next_multiple_of(self.job.shape.alignment as usize);
+        if self.job.direction == Direction::Read {
+            return Some(Request { offset, memory: 0..length });
+        }
+        let start = Some(self.cursors[lane]).filter(|start| start + length <= memory.len()).unwrap_or(0);
+        let end = start + length;
+        self.cursors[lane] = end;
+        match self.job.content {
+            Some((content, mark)) => content.fill(&mut memory[start..end], offset, mark),
+            // A number in each 4 KiB of the file defeats deduplication.
+            None => {
+                let first = (offset.next_multiple_of(BLOCK as u64) - offset) as usize;
+                for place in (start + first..end).step_by(BLOCK) {
+                    *self.serial = self.serial.wrapping_add(1);
+                    let room = size_of::<u64>().min(end - place);
+                    memory[place..place + room].copy_from_slice(&self.serial.to_le_bytes()[..room]);
+                }
+            }
+        }
+        Some(Request { offset, memory: start..end })
+    }
+
+    #[inline]
+    fn complete(&mut self, offset: u64, data: &mut [u8], issued: Instant, outcome: io::Result<usize>) {
+        let wanted = self.job.shape.length_at(offset);
+        let finished = self.finish(offset, data, wanted, outcome);
+        let now = Instant::now();
+        let nanos = (now - issued).as_nanos() as u64;
+        self.watch.recorder.record(self.job.timed_as, issued, nanos, wanted as u64, finished.is_ok());
+        self.moved += Moved { bytes: wanted as u64, operations: 1, files: 0 };
+        if self.outcome.is_ok() {
+            self.outcome = finished.and_then(|()| self.verify(offset, &data[..wanted]));
+        }
+        self.going &= self.outcome.is_ok() && (self.watch.go_on)(now, &self.job.pattern);
+    }
+}
