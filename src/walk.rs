@@ -13,6 +13,8 @@ use rustix::fs::{FileType, RawDir};
 
 /// Deeper ancestors are closed, and found again through `..`.
 const OPEN_LEVELS: usize = 4;
+/// A walk holds about this many names of a directory at once, however large it is.
+const NAMES_AT_ONCE: usize = 16 * 1024;
 
 /// Opens for reading without touching the access time, where that is allowed.
 pub fn open_quietly<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFlag) -> nix::Result<OwnedFd> {
@@ -35,12 +37,21 @@ pub struct Listed {
 
 /// A directory's entries in the order that the filesystem gives them.
 pub fn list(directory: impl AsFd) -> nix::Result<Vec<Listed>> {
-    let to_nix = |errno: rustix::io::Errno| Errno::from_raw(errno.raw_os_error());
     rustix::fs::seek(&directory, rustix::fs::SeekFrom::Start(0)).map_err(to_nix)?;
+    list_more(directory, usize::MAX)
+}
+
+pub fn to_nix(errno: rustix::io::Errno) -> Errno {
+    Errno::from_raw(errno.raw_os_error())
+}
+
+/// Reads on from where the handle stands. Fewer than `wanted` means that the end was reached.
+fn list_more(directory: impl AsFd, wanted: usize) -> nix::Result<Vec<Listed>> {
     let mut buffer = [std::mem::MaybeUninit::<u8>::uninit(); 32 * 1024];
     let mut reader = RawDir::new(&directory, &mut buffer);
     let mut entries = Vec::new();
-    while let Some(entry) = reader.next() {
+    while entries.len() < wanted || !reader.is_buffer_empty() {
+        let Some(entry) = reader.next() else { break };
         let entry = entry.map_err(to_nix)?;
         let name = entry.file_name();
         if name == c"." || name == c".." {
@@ -61,6 +72,8 @@ pub fn list(directory: impl AsFd) -> nix::Result<Vec<Listed>> {
 pub struct Entry<'a> {
     pub parent: BorrowedFd<'a>,
     pub name: &'a CStr,
+    /// As the directory lists it.
+    pub inode: u64,
     /// From the root of the walk.
     pub path: &'a [u8],
     /// Directories between the root and this entry.
@@ -95,18 +108,64 @@ fn place_of(directory: impl AsFd) -> nix::Result<(u64, u64)> {
     Ok((fstat(directory)?.st_dev, mount))
 }
 
+/// A visitor that also chooses where the walk goes.
+pub trait Guide {
+    fn visit(&mut self, step: Step<'_>) -> Result<()>;
+
+    /// Whether to pass over a name, and all below it, without opening it.
+    fn skips(&mut self, _entry: Entry<'_>) -> bool {
+        false
+    }
+
+    /// Whether to enter another mount or subvolume.
+    fn crosses_into(&mut self, _directory: BorrowedFd<'_>) -> bool {
+        false
+    }
+}
+
+struct StayHome<Visit>(Visit);
+
+impl<Visit: FnMut(Step<'_>) -> Result<()>> Guide for StayHome<Visit> {
+    fn visit(&mut self, step: Step<'_>) -> Result<()> {
+        self.0(step)
+    }
+}
+
 struct Level {
     handle: Option<OwnedFd>,
     inode: u64,
+    place: (u64, u64),
     name: CString,
     path_length: usize,
     unvisited: std::vec::IntoIter<Listed>,
+    fully_listed: bool,
 }
 
 impl Level {
-    fn open(handle: OwnedFd, name: CString, path_length: usize) -> nix::Result<Self> {
-        let unvisited = list(&handle)?.into_iter();
-        Ok(Self { inode: fstat(&handle)?.st_ino, handle: Some(handle), name, path_length, unvisited })
+    fn open(handle: OwnedFd, place: (u64, u64), name: CString, path_length: usize) -> nix::Result<Self> {
+        let names = list_more(&handle, NAMES_AT_ONCE)?;
+        Ok(Self {
+            inode: fstat(&handle)?.st_ino,
+            handle: Some(handle),
+            place,
+            name,
+            path_length,
+            fully_listed: names.len() < NAMES_AT_ONCE,
+            unvisited: names.into_iter(),
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<Listed>> {
+        if self.unvisited.len() == 0 && !self.fully_listed {
+            let names = match list_more(self.handle()?, NAMES_AT_ONCE) {
+                // The directory was removed meanwhile, so nothing is left in it.
+                Err(Errno::ENOENT) => Vec::new(),
+                names => names.context("cannot list the rest of a directory")?,
+            };
+            self.fully_listed = names.len() < NAMES_AT_ONCE;
+            self.unvisited = names.into_iter();
+        }
+        Ok(self.unvisited.next())
     }
 
     fn handle(&self) -> Result<BorrowedFd<'_>> {
@@ -124,19 +183,23 @@ impl Level {
 }
 
 /// Visits everything below `root`, depth first, in directory order.
-pub fn walk(root: impl AsFd, mut visit: impl FnMut(Step<'_>) -> Result<()>) -> Result<()> {
-    let home = place_of(&root)?;
+pub fn walk(root: impl AsFd, visit: impl FnMut(Step<'_>) -> Result<()>) -> Result<()> {
+    walk_guided(root, &mut StayHome(visit))
+}
+
+pub fn walk_guided(root: impl AsFd, guide: &mut impl Guide) -> Result<()> {
     let mut path: Vec<u8> = Vec::new();
     let mut ancestors: Vec<Level> = Vec::new();
-    let mut level = Level::open(open_directory(&root, c".")?, CString::default(), 0)?;
+    let mut level = Level::open(open_directory(&root, c".")?, place_of(&root)?, CString::default(), 0)?;
     loop {
         path.truncate(level.path_length);
-        let Some(listed) = level.unvisited.next() else {
+        let Some(listed) = level.next()? else {
             let Some(mut parent) = ancestors.pop() else { return Ok(()) };
             parent.reopen_from(&level)?;
-            visit(Step::Leave(Entry {
+            guide.visit(Step::Leave(Entry {
                 parent: parent.handle()?,
                 name: &level.name,
+                inode: level.inode,
                 path: &path,
                 depth: ancestors.len(),
             }))?;
@@ -147,22 +210,35 @@ pub fn walk(root: impl AsFd, mut visit: impl FnMut(Step<'_>) -> Result<()>) -> R
             path.push(b'/');
         }
         path.extend_from_slice(listed.name.to_bytes());
-        let entry = Entry { parent: level.handle()?, name: &listed.name, path: &path, depth: ancestors.len() };
+        let entry = Entry {
+            parent: level.handle()?,
+            name: &listed.name,
+            inode: listed.inode,
+            path: &path,
+            depth: ancestors.len(),
+        };
+        if guide.skips(entry) {
+            continue;
+        }
         if listed.kind != FileType::Directory {
-            visit(Step::Leaf(entry, listed.kind))?;
+            guide.visit(Step::Leaf(entry, listed.kind))?;
             continue;
         }
         let opened = open_directory(entry.parent, entry.name).and_then(|handle| {
-            let is_here = place_of(&handle)? == home;
-            is_here.then(|| Level::open(handle, listed.name.clone(), path.len())).transpose()
+            let place = place_of(&handle)?;
+            let enters = place == level.place || guide.crosses_into(handle.as_fd());
+            enters.then(|| Level::open(handle, place, listed.name.clone(), path.len())).transpose()
         });
         match opened {
-            Err(errno) => visit(Step::Unreadable(entry, errno))?,
-            Ok(None) => visit(Step::Elsewhere(entry))?,
+            Err(errno) => guide.visit(Step::Unreadable(entry, errno))?,
+            Ok(None) => guide.visit(Step::Elsewhere(entry))?,
             Ok(Some(child)) => {
-                visit(Step::Enter(entry))?;
+                guide.visit(Step::Enter(entry))?;
                 // `..` cannot be looked up from a directory that may be read but not searched.
-                if ancestors.len() >= OPEN_LEVELS && fstatat(child.handle()?, c"..", AtFlags::empty()).is_ok() {
+                if ancestors.len() >= OPEN_LEVELS
+                    && level.fully_listed
+                    && fstatat(child.handle()?, c"..", AtFlags::empty()).is_ok()
+                {
                     level.handle = None;
                 }
                 ancestors.push(std::mem::replace(&mut level, child));
@@ -196,6 +272,27 @@ pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directory_larger_than_one_listing_is_walked_whole_and_in_order() {
+        let scratch = tempfile::tempdir().unwrap();
+        let first = scratch.path().join("first");
+        std::fs::write(&first, "").unwrap();
+        for number in 0..NAMES_AT_ONCE + 3000 {
+            std::fs::hard_link(&first, scratch.path().join(number.to_string())).unwrap();
+        }
+        let root = std::fs::File::open(scratch.path()).unwrap();
+        let mut names = Vec::new();
+        walk(&root, |step| {
+            if let Step::Leaf(entry, _) = step {
+                names.push(entry.name.to_owned());
+            }
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(names.len(), NAMES_AT_ONCE + 3001);
+        assert!(names.iter().eq(list(&root).unwrap().iter().map(|listed| &listed.name)));
+    }
 
     #[test]
     fn removes_a_tree_deeper_than_any_path_and_spares_what_links_point_to() {

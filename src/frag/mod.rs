@@ -1,1 +1,223 @@
-//! The frag module.
+//! `fsage frag`: how files, directories and free space lie on a filesystem.
+//!
+//! One thread walks in directory order (`survey`), a pool asks the kernel (`probe`), and the
+//! answers are booked in the order of the walk (`ledger`), so threads never change a figure.
+
+mod files;
+pub mod free;
+mod histogram;
+pub mod layout;
+mod ledger;
+mod listing;
+mod map;
+mod probe;
+mod reading;
+mod roots;
+pub mod snapshot;
+mod survey;
+mod verdict;
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::console::Console;
+use crate::latency::{Recorder, Timed};
+use crate::result::{Env, RunResult, Warning};
+use crate::space::Space;
+use crate::units::format_count;
+pub use files::FileSummary;
+pub use free::FreeSummary;
+pub use histogram::Bucket;
+use ledger::Ledger;
+pub use ledger::{Coverage, LeftOut, WorstFile};
+pub use listing::ListedExtent;
+use map::Canvas;
+pub use map::DiskMap;
+use probe::{Pool, Prober};
+pub use reading::{DiskEstimate, DiskModel, TreeSummary};
+use roots::Exclusions;
+pub use roots::Roots;
+use survey::Survey;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// As the user gave them.
+    pub paths: Vec<String>,
+    pub image: Option<String>,
+    pub top: usize,
+    pub exclude: Vec<String>,
+    pub free: bool,
+    pub sync: bool,
+    pub threads: usize,
+    pub disk: DiskModel,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            paths: Vec::new(),
+            image: None,
+            top: 10,
+            exclude: Vec::new(),
+            free: true,
+            sync: true,
+            threads: std::thread::available_parallelism().map_or(1, usize::from).min(8),
+            disk: DiskModel::default(),
+        }
+    }
+}
+
+impl Options {
+    pub fn check(&self) -> Result<()> {
+        Exclusions::new(&self.exclude).map(drop)
+    }
+}
+
+/// The body of a `frag` result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scan {
+    pub options: Options,
+    pub verdict: String,
+    /// Whether every file that was asked for was measured, and every row written.
+    pub complete: bool,
+    pub seconds: f64,
+    pub block_size: u64,
+    pub fill: Option<f64>,
+    /// `physical`, or `logical` on Btrfs.
+    pub addresses: String,
+    pub files: Option<FileSummary>,
+    pub tree: Option<TreeSummary>,
+    pub disk_estimate: Option<DiskEstimate>,
+    pub free: Option<FreeSummary>,
+    pub worst: Vec<WorstFile>,
+    /// Only when one file was named.
+    pub extents: Option<Vec<ListedExtent>>,
+    pub scanned: Coverage,
+    pub map: Option<DiskMap>,
+}
+
+/// After Ctrl-C it returns what it has, as incomplete.
+pub fn scan(
+    roots: &Roots,
+    options: Options,
+    per_file: Option<&Path>,
+    mut recorder: Recorder,
+    console: &dyn Console,
+) -> Result<RunResult<Scan>> {
+    let (started, env, handle) = (Instant::now(), Env::of(&roots.handle), &roots.handle);
+    let exclusions = Exclusions::new(&options.exclude)?;
+    let per_file = per_file.map(crate::outfile::create).transpose()?;
+    let filesystem = env.filesystem.as_deref().unwrap_or("unknown");
+    let mut warnings = Vec::new();
+    if options.sync && !Space::of(handle)?.read_only {
+        console.progress(None, "flushing pending data");
+        let flush = || match roots.is_one_file() && !options.free {
+            true => crate::sys::fiemap::ExtentReader::default().read(handle, true, |_| {}),
+            false => nix::unistd::syncfs(handle),
+        };
+        if let Some(errno) = recorder.time(Timed::Sync, 0, flush).err().filter(|&errno| !layout::is_unsupported(errno))
+        {
+            warnings.push(Warning::new("sync_failed", format!("pending data was not flushed: {}", errno.desc())));
+        }
+    }
+    let space = Space::of(handle)?;
+    let mut canvas = Canvas::default();
+    let mut free = None;
+    if options.free {
+        console.progress(None, "reading free space");
+        free = recorder
+            .time(Timed::FreeSpace, 0, || free_space(handle, filesystem, &mut canvas, &mut warnings).ok_or(()))
+            .ok();
+    }
+
+    let mut ledger = Ledger::new(&options, space.block_size, canvas, per_file);
+    let mut prober = Prober::new(options.sync, recorder);
+    Pool::run(options.threads, &mut prober, |pool| {
+        Survey::new(pool, options.threads, roots, &exclusions, &mut ledger, console).run()
+    })?;
+    let (worst, rows_written) = (ledger.take_worst(), ledger.finish_per_file());
+    let has_layouts = !ledger.unsupported;
+    let btrfs = crate::sys::btrfs::info(handle);
+    let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
+    let files = has_layouts.then(|| ledger.files.finish());
+    let interrupted = crate::interrupt::requested();
+    let body = Scan {
+        verdict: verdict::verdict(files.as_ref(), free.as_ref()),
+        complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
+        block_size: space.block_size,
+        fill: space.fill(),
+        addresses: if btrfs.is_some() { "logical" } else { "physical" }.to_owned(),
+        tree: has_layouts.then(|| ledger.reading.tree()),
+        disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| on_one_device),
+        extents: roots.is_one_file().then(|| listing::list(handle).ok()).flatten(),
+        map: has_layouts.then(|| ledger.canvas.finish(free.is_some())),
+        scanned: ledger.coverage,
+        seconds: started.elapsed().as_secs_f64(),
+        options,
+        files,
+        free,
+        worst,
+    };
+    warnings.extend(caveats(&body, filesystem));
+    if !on_one_device {
+        warnings
+            .push(Warning::new("several_devices", "this Btrfs spans several devices, so there is no disk estimate"));
+    }
+    if let Err(error) = rows_written {
+        warnings.push(Warning::new("per_file_incomplete", format!("--per-file lacks rows: {error}")));
+    }
+    if interrupted {
+        warnings
+            .push(Warning::new("interrupted", "the scan was interrupted: the figures cover only what it had reached"));
+    }
+    Ok(RunResult { warnings, latency: prober.recorder.summary(), ..RunResult::new("frag", env, body) })
+}
+
+fn free_space(
+    handle: &File,
+    filesystem: &str,
+    canvas: &mut Canvas,
+    warnings: &mut Vec<Warning>,
+) -> Option<FreeSummary> {
+    let unknown = |cause: &str| Warning::new("free_space_unknown", format!("free space is unknown: {cause}"));
+    let (free, warning) = match crate::mounts::containing(handle).filter(|_| filesystem == "zfs") {
+        Some(mount) => match free::zdb::measure(&mount) {
+            Ok(free) => {
+                let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
+                (Some(free), Warning::new("free_space_approximate", caveat))
+            }
+            Err(error) => (None, unknown(&format!("{error:#}"))),
+        },
+        None => match free::measure(handle, Some(canvas)) {
+            Ok(free) => return Some(free),
+            Err(Errno::EPERM) => {
+                (None, Warning::new("free_space_needs_root", format!("reading free space on {filesystem} needs root")))
+            }
+            Err(errno) if layout::is_unsupported(errno) => (None, unknown(&format!("{filesystem} does not report it"))),
+            Err(errno) => (None, unknown(errno.desc())),
+        },
+    };
+    warnings.push(warning);
+    free
+}
+
+fn caveats(scan: &Scan, filesystem: &str) -> Vec<Warning> {
+    let Some(files) = &scan.files else {
+        let message = format!("this filesystem ({filesystem}) does not report layouts: it has no FIEMAP");
+        return vec![Warning::new("no_fiemap", message)];
+    };
+    let counted = [
+        (scan.scanned.unreadable.count, "unreadable", "paths that could not be read, so the scan is partial"),
+        (files.pending, "pending_files", "files left out because their data is not on the disk yet"),
+        (files.compressed, "compressed_files", "compressed files left out because their adjacency is unknown"),
+    ];
+    let found = counted.into_iter().filter(|&(count, ..)| count > 0);
+    found.map(|(count, code, what)| Warning::new(code, format!("{what}: {}", format_count(count)))).collect()
+}

@@ -1,1 +1,91 @@
-//! The fsmap interface.
+//! GETFSMAP: what each stretch of an ext4 or XFS device holds.
+
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+
+/// Sizes of `struct fsmap_head` and `struct fsmap`. The head ends with the low and the high key.
+const HEAD: usize = 192;
+const RECORD: usize = 64;
+const LOW_KEY: usize = HEAD - 2 * RECORD;
+const HIGH_KEY: usize = HEAD - RECORD;
+/// Records fetched by one call.
+const PAGE: usize = 2048;
+
+const DEVICES_ARE_NUMBERS: u32 = 0x1;
+const SPECIAL_OWNER: u32 = 0x10;
+const LAST: u32 = 0x20;
+const OWNER_FREE: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Major and minor, where the filesystem gives them.
+    pub device: Option<(u64, u64)>,
+    pub start: u64,
+    pub length: u64,
+    pub is_free: bool,
+    is_last: bool,
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+/// The records of one reply. `None` if it is cut short.
+pub fn decode(reply: &[u8]) -> Option<Vec<Record>> {
+    let numbered = u32::from_ne_bytes(field(reply, 4)?) & DEVICES_ARE_NUMBERS != 0;
+    let entries = u32::from_ne_bytes(field(reply, 12)?) as usize;
+    let records = reply.get(HEAD..)?.as_chunks::<RECORD>().0.get(..entries)?;
+    let decode_one = |record: &[u8; RECORD]| {
+        let device = u64::from(u32::from_ne_bytes(field(record, 0)?));
+        let flags = u32::from_ne_bytes(field(record, 4)?);
+        Some(Record {
+            device: numbered.then(|| (nix::sys::stat::major(device), nix::sys::stat::minor(device))),
+            start: u64::from_ne_bytes(field(record, 8)?),
+            length: u64::from_ne_bytes(field(record, 32)?),
+            is_free: flags & SPECIAL_OWNER != 0 && u64::from_ne_bytes(field(record, 16)?) == OWNER_FREE,
+            is_last: flags & LAST != 0,
+        })
+    };
+    records.iter().map(decode_one).collect()
+}
+
+/// Hands each record of the filesystem to `visit`, in address order.
+/// ENOTTY means that the filesystem lacks the call, and EINTR is Ctrl-C.
+pub fn read(file: impl AsFd, mut visit: impl FnMut(&Record)) -> nix::Result<()> {
+    let mut buffer = vec![0_u8; HEAD + PAGE * RECORD];
+    buffer[8..12].copy_from_slice(&(PAGE as u32).to_ne_bytes());
+    // Device, flags, address, owner and offset at their largest.
+    buffer[HIGH_KEY..HIGH_KEY + 32].fill(0xff);
+    while !crate::interrupt::requested() {
+        // SAFETY: the buffer is a `struct fsmap_head` followed by the `PAGE` records that it promises.
+        unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_GETFSMAP, buffer.as_mut_slice()) }?;
+        let records = decode(&buffer).ok_or(Errno::EBADMSG)?;
+        records.iter().for_each(&mut visit);
+        if records.last().is_none_or(|record| record.is_last) {
+            return Ok(());
+        }
+        let last = HEAD + (records.len() - 1) * RECORD;
+        buffer.copy_within(last..last + RECORD, LOW_KEY);
+    }
+    Err(Errno::EINTR)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_special_owner_one_is_free_space() {
+        let mut reply = vec![0; HEAD];
+        reply[4..8].copy_from_slice(&DEVICES_ARE_NUMBERS.to_ne_bytes());
+        reply[12..16].copy_from_slice(&2_u32.to_ne_bytes());
+        for flags in [SPECIAL_OWNER, LAST] {
+            reply.extend([0x0703, flags].map(u32::to_ne_bytes).concat());
+            reply.extend([8192, OWNER_FREE, 0, 4096, 0, 0, 0].map(u64::to_ne_bytes).concat());
+        }
+        let free = Record { device: Some((7, 3)), start: 8192, length: 4096, is_free: true, is_last: false };
+        assert_eq!(decode(&reply).unwrap(), [free, Record { is_free: false, is_last: true, ..free }]);
+        assert!((0..reply.len()).all(|length| decode(&reply[..length]).is_none()));
+    }
+}

@@ -1,12 +1,197 @@
 //! `fsage frag`.
 
+mod text;
+
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 
+use super::image_args::ImageArgs;
+use super::output::{Format, LatencyArgs, OutputArgs};
+use super::table::csv;
+use super::terminal::{Terminal, say};
+use crate::console::Console;
 use crate::error::Exit;
+use crate::frag::{self, DiskModel, Options, Roots, Scan};
+use crate::image::{Access, Filesystem};
+use crate::result::{RunResult, Warning};
+use crate::target::Target;
+use crate::text::{encode_path, shell_word, show};
+use crate::units::parse_nonzero_size;
+
+const EXAMPLES: &str = "\
+Examples:
+  fsage frag /mnt
+  fsage frag /home --exclude .cache --top 20 --per-file files.csv
+  fsage frag video.mkv
+  fsage frag --image fsage.img --map disk.png --out aged.json";
+
+/// Measure how fragmented files, directories and free space are
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Mount points, directories or files, all on one filesystem
+    #[arg(value_name = "PATH", required_unless_present = "image", conflicts_with = "image")]
+    paths: Vec<PathBuf>,
+
+    /// How many of the most fragmented files to list
+    #[arg(long, value_name = "N", default_value_t = Options::default().top)]
+    top: usize,
+
+    /// Leave out what matches, by name or by path (may be repeated)
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Do not look at free space
+    #[arg(long)]
+    no_free: bool,
+
+    /// Flush nothing; files with data still in memory count as pending
+    #[arg(long)]
+    no_sync: bool,
+
+    /// Threads that ask the kernel [default: one a CPU, at most 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: Option<u16>,
+
+    /// Stream a CSV row for every file
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    per_file: Option<PathBuf>,
+
+    /// Draw the disk: free, contiguous and fragmented space
+    #[arg(long, value_name = "FILE.png", help_heading = "Output")]
+    map: Option<PathBuf>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    latency: LatencyArgs,
+
+    #[command(flatten)]
+    disk: DiskArgs,
+
+    #[command(flatten)]
+    image: ImageArgs,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(next_help_heading = "Hard-disk estimate")]
+struct DiskArgs {
+    /// Rotations a minute
+    #[arg(long, value_name = "N", default_value_t = DiskModel::default().rpm, value_parser = number_in(1.0, 1e6))]
+    disk_rpm: f64,
 
-pub fn run(_args: Args) -> Result<Exit> {
-    anyhow::bail!("fsage frag is not built yet")
+    /// Seek time in milliseconds
+    #[arg(long, value_name = "MS", default_value_t = DiskModel::default().seek_ms, value_parser = number_in(0.0, 1e6))]
+    disk_seek_ms: f64,
+
+    /// Track skew in milliseconds
+    #[arg(long, value_name = "MS", default_value_t = DiskModel::default().skew_ms, value_parser = number_in(0.0, 1e6))]
+    disk_skew_ms: f64,
+
+    /// Size of a track [default: 1.5M]
+    #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size)]
+    disk_track: Option<u64>,
+}
+
+fn number_in(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("'{text}' is not a number from {least} to {most}"))
+    }
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        let defaults = Options::default();
+        Options {
+            paths: self.paths.iter().map(encode_path).collect(),
+            image: self.image.image.as_ref().map(encode_path),
+            top: self.top,
+            exclude: self.exclude.clone(),
+            free: !self.no_free,
+            sync: !self.no_sync,
+            threads: self.threads.map_or(defaults.threads, usize::from),
+            disk: DiskModel {
+                rpm: self.disk.disk_rpm,
+                seek_ms: self.disk.disk_seek_ms,
+                skew_ms: self.disk.disk_skew_ms,
+                track_bytes: self.disk.disk_track.unwrap_or(defaults.disk.track_bytes),
+            },
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let options = args.options();
+    options.check()?;
+    let inputs: Vec<&Path> = args.paths.iter().chain(&args.image.image).map(PathBuf::as_path).collect();
+    let outputs = [("--per-file", args.per_file.as_deref()), ("--map", args.map.as_deref()), args.latency.output()];
+    args.output.check(&outputs, &inputs)?;
+    let (image, unreplayed) = mount(&args.image)?;
+    let roots = image.as_ref().map_or_else(|| Roots::check(&args.paths), |image| Roots::of_image(image.path()))?;
+
+    let terminal = Terminal::new(args.output.quiet, false);
+    if roots.is_one_file() && crate::image::identify(&roots.handle).is_some() {
+        let word = shell_word(&args.paths[0]);
+        terminal
+            .note(&format!("This is the layout of the image file itself. To look inside: fsage frag --image {word}"));
+    }
+    let mut result =
+        args.latency.record(|recorder| frag::scan(&roots, options, args.per_file.as_deref(), recorder, &terminal))?;
+    terminal.clear();
+    result.warnings.extend(unreplayed);
+    args.output.emit(&mut result, text::render, fragment_table)?;
+
+    let scan = &result.body;
+    if args.output.format != Format::Text {
+        // The text form lists them itself.
+        let unreadable = scan.scanned.unreadable.listed.iter();
+        unreadable.for_each(|left_out| {
+            terminal.note(&format!("cannot read {}: {}", crate::text::printable(&left_out.path), left_out.reason))
+        });
+    }
+    match (&args.map, &scan.map) {
+        (Some(path), Some(map)) => crate::outfile::replace(path, &map.png()?)?,
+        (Some(path), None) => say(&format!("{} was not written: there are no layouts to draw", show(path))),
+        (None, _) => {}
+    }
+    if crate::interrupt::requested() {
+        return Ok(Exit::Interrupted);
+    }
+    if scan.files.is_none() && scan.free.is_none() {
+        anyhow::bail!(
+            "this filesystem ({}) does not report layouts",
+            result.env.filesystem.as_deref().unwrap_or("unknown")
+        );
+    }
+    Ok(if scan.complete { Exit::Done } else { Exit::Partial })
+}
+
+/// An image that was cut off by a crash cannot replay its journal while read-only, so it is mounted without.
+fn mount(args: &ImageArgs) -> Result<(Option<Target>, Option<Warning>)> {
+    let Some(file) = &args.image else {
+        if args.recipe.any_given() || args.mount_options.is_some() {
+            args.target(None, Access::ReadOnly, None)?;
+        }
+        return Ok((None, None));
+    };
+    let error = match args.target(None, Access::ReadOnly, None) {
+        Err(error) if Exit::for_error(&error) == Exit::Failed => error,
+        mounted => return Ok((Some(mounted?), None)),
+    };
+    let no_replay = match crate::image::identify(&std::fs::File::open(file)?).map(|identity| identity.filesystem) {
+        Some(Filesystem::Btrfs) => "rescue=nologreplay",
+        _ => "norecovery",
+    };
+    let mount_options = Some(format!("{},{no_replay}", args.mount_options.as_deref().unwrap_or_default()));
+    let target = ImageArgs { mount_options, ..args.clone() }.target(None, Access::ReadOnly, None).map_err(|_| error)?;
+    let message = "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";
+    Ok((Some(target), Some(Warning::new("journal_not_replayed", message))))
+}
+
+fn fragment_table(result: &RunResult<Scan>) -> Result<String> {
+    let rows = result.body.files.iter().flat_map(|files| &files.fragment_counts);
+    csv(&["fragments", "amount"], rows.map(|row| vec![row.fragments.to_string(), row.files.to_string()]))
 }

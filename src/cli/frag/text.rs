@@ -1,0 +1,238 @@
+//! A scan for the terminal.
+
+use crate::cli::table::table;
+use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan};
+use crate::result::RunResult;
+use crate::text::printable;
+use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
+
+const BAR_WIDTH: f64 = 30.0;
+
+pub fn render(result: &RunResult<Scan>) -> String {
+    let scan = &result.body;
+    let mut sections = vec![format!("{}\n{}\n", heading(result), scan.verdict)];
+    if let Some(files) = &scan.files {
+        sections.push(within_files(files));
+        if let Some(extents) = &scan.extents {
+            sections.push(extent_table(extents, &scan.addresses));
+        } else if files.count > 0 {
+            sections.extend([fragments_a_file(files), size_histogram("fragment size", &files.fragment_sizes)]);
+            sections.extend([size_classes(files), worst_files(scan)]);
+        }
+        sections.push(reading(scan));
+    }
+    if let Some(free) = &scan.free {
+        sections.extend([free_space(free), size_histogram("free run size", &free.histogram)]);
+    }
+    sections
+        .extend([left_out("Skipped", &scan.scanned.skipped), left_out("Could not be read", &scan.scanned.unreadable)]);
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn heading(result: &RunResult<Scan>) -> String {
+    let (scan, options) = (&result.body, &result.body.options);
+    let target = match (&options.image, &options.paths[..]) {
+        (Some(image), _) => image.clone(),
+        (None, [first, rest @ ..]) if rest.len() > 2 => format!("{first} and {} more", rest.len()),
+        (None, paths) => paths.join(", "),
+    };
+    let filesystem = result.env.filesystem.as_deref().unwrap_or("an unknown filesystem");
+    let fill = scan.fill.map(|fill| format!(", {} full", format_percent(fill))).unwrap_or_default();
+    printable(&format!("{target}: {filesystem}{fill}, scanned in {}", format_seconds(scan.seconds)))
+}
+
+fn facts(title: &str, rows: Vec<(&str, String)>) -> String {
+    let known = rows.into_iter().filter(|(_, value)| !value.is_empty());
+    known.fold(format!("{title}\n"), |text, (name, value)| format!("{text}  {name:<18}  {value}\n"))
+}
+
+/// Such as "3 empty, 2 inline", without those that are zero.
+fn tallies(counts: &[(u64, &str)]) -> String {
+    let found = counts.iter().filter(|(count, _)| *count > 0);
+    found.map(|(count, name)| format!("{} {name}", format_count(*count))).collect::<Vec<_>>().join(", ")
+}
+
+fn score(value: Option<f64>) -> String {
+    // Rounded down, so that only a perfect layout reads as 1.
+    or_unknown(value, |value| format!("{:.4}", (value * 1e4 + 1e-9).floor() / 1e4))
+}
+
+fn within_files(files: &FileSummary) -> String {
+    let mut rows =
+        vec![("files", format!("{} with a layout, {}", format_count(files.count), format_bytes(files.bytes)))];
+    let without = [
+        (files.empty, "empty"),
+        (files.inline, "inline"),
+        (files.compressed, "compressed"),
+        (files.pending, "pending"),
+    ];
+    rows.push((
+        "of which",
+        tallies(&[(files.unwritten, "with unwritten extents"), (files.shared, "with shared extents")]),
+    ));
+    rows.push(("without a layout", tallies(&without)));
+    if let (Some(share), Some(mean), Some(deviation), Some(most)) =
+        (files.fragmented_share, files.mean_fragments, files.stddev_fragments, files.max_fragments)
+    {
+        let [fragmented, whole, over_5, over_10, fragments, most] = [
+            files.fragmented,
+            files.contiguous,
+            files.over_5_fragments,
+            files.over_10_fragments,
+            files.fragments,
+            most,
+        ]
+        .map(format_count);
+        let band = files.e4defrag_band.as_deref().unwrap_or_default().replace('_', " ");
+        rows.extend([
+            (
+                "fragmented",
+                format!("{fragmented} ({}), holding {}", format_percent(share), format_bytes(files.fragmented_bytes)),
+            ),
+            ("files by fragments", format!("{whole} in 1, {over_5} in more than 5, {over_10} in more than 10")),
+            (
+                "fragments",
+                format!("{fragments}, of {} on average", or_unknown(files.mean_fragment_bytes, format_bytes)),
+            ),
+            ("fragments a file", format!("mean {mean:.2}, deviation {deviation:.2}, maximum {most}")),
+            ("layout score", format!("{} (1 is contiguous)", score(files.layout_score))),
+            (
+                "e4defrag score",
+                or_unknown(files.e4defrag_score, |score| {
+                    format!("{score:.0}: {band} (0-30 fine, 31-55 slight, 56-100 needs defrag)")
+                }),
+            ),
+        ]);
+    }
+    facts("Within files", rows)
+}
+
+/// A table whose rows each end with a share and its bar.
+fn with_bars(header: &[&str], rows: Vec<(Vec<String>, f64)>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let largest = rows.iter().map(|&(_, share)| share).fold(f64::MIN_POSITIVE, f64::max);
+    let bars = rows.iter().map(|(_, share)| "█".repeat((share / largest * BAR_WIDTH).round() as usize));
+    let cells = rows.iter().map(|(cells, share)| [&cells[..], &[format_percent(*share)]].concat());
+    let text = table(header, 1, cells);
+    let lines = text.lines().zip(std::iter::once(String::new()).chain(bars));
+    lines.map(|(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n").collect()
+}
+
+fn fragments_a_file(files: &FileSummary) -> String {
+    let row = |(name, count): (String, u64)| (vec![name, format_count(count)], count as f64 / files.count as f64);
+    with_bars(&["fragments", "files", "share"], files.fragment_groups().into_iter().map(row).collect())
+}
+
+fn size_histogram(title: &str, buckets: &[Bucket]) -> String {
+    let row = |bucket: &Bucket| {
+        let range =
+            format!("{} to {}", format_bytes(bucket.min_bytes), format_bytes(bucket.min_bytes.saturating_mul(2)));
+        (vec![range, format_count(bucket.count), format_bytes(bucket.bytes)], bucket.share)
+    };
+    with_bars(&[title, "count", "bytes", "of bytes"], buckets.iter().map(row).collect())
+}
+
+fn size_classes(files: &FileSummary) -> String {
+    let rows = files.size_classes.iter().map(|class| {
+        let name = match class.max_bytes {
+            Some(most) => format!("up to {}", format_bytes(most)),
+            None => format!("over {}", format_bytes(class.min_bytes)),
+        };
+        let mean = format!("{:.2}", class.fragments as f64 / class.count as f64);
+        let layout = class.layout_score.map_or_else(|| "-".to_owned(), |value| score(Some(value)));
+        (vec![name, format_count(class.count), mean, layout], class.fragmented as f64 / class.count as f64)
+    });
+    with_bars(&["file size", "files", "mean fragments", "layout score", "fragmented"], rows.collect())
+}
+
+fn worst_files(scan: &Scan) -> String {
+    if scan.worst.is_empty() {
+        return String::new();
+    }
+    let figures = scan.worst.iter().map(|file| {
+        vec![format_count(file.fragments), format_bytes(file.size), format_bytes(file.mean_fragment_bytes)]
+    });
+    let figures = table(&["fragments", "size", "mean fragment"], 0, figures);
+    let paths = std::iter::once("path").chain(scan.worst.iter().map(|file| file.path.as_str()));
+    let lines = figures.lines().zip(paths).map(|(line, path)| format!("{line}  {}\n", printable(path)));
+    format!("Most fragmented files\n{}", lines.collect::<String>())
+}
+
+fn extent_table(extents: &[ListedExtent], addresses: &str) -> String {
+    if extents.is_empty() {
+        return String::new();
+    }
+    let rows = extents.iter().map(|extent| {
+        let [fragment, address] = [extent.fragment, extent.address].map(|value| or_unknown(value, |n| n.to_string()));
+        vec![fragment, extent.offset.to_string(), address, extent.length.to_string(), extent.flags.join(",")]
+    });
+    let header = ["fragment", "file offset", &format!("{addresses} address"), "length", "flags"];
+    format!("Extents, in bytes\n{}", table(&header, 0, rows))
+}
+
+fn reading(scan: &Scan) -> String {
+    let mut rows = Vec::new();
+    if let Some(tree) = scan.tree.as_ref().filter(|tree| tree.file_steps > 0) {
+        let [adjacent, steps] = [tree.adjacent_file_steps, tree.file_steps].map(format_count);
+        rows.push(("layout score", format!("{}, counting the steps from file to file", score(tree.layout_score))));
+        rows.push(("next file adjacent", format!("{adjacent} of {steps} times")));
+    }
+    if let Some(estimate) = &scan.disk_estimate {
+        let disk = &scan.options.disk;
+        let [speed, within] = [estimate.relative_speed, estimate.relative_speed_within_files].map(format_percent);
+        let [seeks, inside] = [estimate.seeks, estimate.seeks_within_files].map(format_count);
+        let track = format_bytes(disk.track_bytes);
+        rows.extend([
+            ("hard-disk estimate", format!("{speed} of contiguous speed ({within} within files)")),
+            ("estimated seeks", format!("{seeks} ({inside} within files)")),
+            (
+                "disk assumed",
+                format!("{} rpm, {} ms seek, {} ms skew, {track} a track", disk.rpm, disk.seek_ms, disk.skew_ms),
+            ),
+        ]);
+        if estimate.approximate {
+            rows.push(("addresses", "logical, so the estimate is approximate".to_owned()));
+        }
+    }
+    if rows.is_empty() { String::new() } else { facts("Reading everything in directory order", rows) }
+}
+
+fn free_space(free: &FreeSummary) -> String {
+    let [smallest, mean, largest] = [free.smallest, free.mean, free.largest].map(|size| or_unknown(size, format_bytes));
+    let rows = vec![
+        ("free", format!("{} in {} runs", format_bytes(free.bytes), format_count(free.extents))),
+        (
+            "unallocated",
+            free.unallocated_bytes
+                .map(|bytes| format!("{}, not counted here", format_bytes(bytes)))
+                .unwrap_or_default(),
+        ),
+        ("run size", format!("smallest {smallest}, mean {mean}, largest {largest}")),
+        (
+            "in huge pages",
+            or_unknown(free.huge_page_share, |share| format!("{} (aligned 2 MiB runs)", format_percent(share))),
+        ),
+        (
+            "free-space score",
+            or_unknown(free.score, |score| format!("{score:.0} (as ZFS: 0 is long runs, 100 is crumbs)")),
+        ),
+    ];
+    facts("Free space of the whole filesystem", rows)
+}
+
+fn left_out(title: &str, paths: &LeftOut) -> String {
+    if paths.count == 0 {
+        return String::new();
+    }
+    let mut text = format!("{title}\n");
+    for item in &paths.listed {
+        text += &(printable(&format!("  {}: {}", item.path, item.reason)) + "\n");
+    }
+    match paths.count - paths.listed.len() as u64 {
+        0 => text,
+        more => format!("{text}  and {} more\n", format_count(more)),
+    }
+}

@@ -1,0 +1,233 @@
+//! Fragmentation within files.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::histogram::{Bucket, SizeHistogram, ratio};
+use super::layout::{Layout, State, Steps};
+use crate::units::{GIB, KIB, MIB};
+
+/// The largest file of each size class. One more class holds the rest.
+const CLASS_LIMITS: [u64; 7] = [4 * KIB, 16 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, 4 * GIB];
+
+/// All but the last four counts describe the files that have a layout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileSummary {
+    pub count: u64,
+    /// Allocated, so holes are left out.
+    pub bytes: u64,
+    pub fragments: u64,
+    pub contiguous: u64,
+    pub fragmented: u64,
+    pub over_5_fragments: u64,
+    pub over_10_fragments: u64,
+    pub fragmented_share: Option<f64>,
+    pub fragmented_bytes: u64,
+    pub mean_fragments: Option<f64>,
+    pub stddev_fragments: Option<f64>,
+    pub max_fragments: Option<u64>,
+    pub mean_fragment_bytes: Option<u64>,
+    pub layout_score: Option<f64>,
+    pub e4defrag_score: Option<f64>,
+    pub e4defrag_band: Option<String>,
+    pub unwritten: u64,
+    pub shared: u64,
+    pub empty: u64,
+    pub inline: u64,
+    pub compressed: u64,
+    pub pending: u64,
+    pub fragment_counts: Vec<FragmentCount>,
+    pub fragment_sizes: Vec<Bucket>,
+    pub size_classes: Vec<SizeClass>,
+}
+
+/// How many files are in exactly this many fragments.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FragmentCount {
+    pub fragments: u64,
+    pub files: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SizeClass {
+    pub min_bytes: u64,
+    /// `None` for the last class.
+    pub max_bytes: Option<u64>,
+    pub count: u64,
+    pub fragmented: u64,
+    pub fragments: u64,
+    pub layout_score: Option<f64>,
+}
+
+impl FileSummary {
+    /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, each with its name, up to the last that has any.
+    pub fn fragment_groups(&self) -> Vec<(String, u64)> {
+        let mut groups: Vec<u64> = Vec::new();
+        for row in &self.fragment_counts {
+            let group = row.fragments.saturating_sub(1).checked_ilog2().map_or(0, |power| power as usize + 1);
+            groups.resize(groups.len().max(group + 1), 0);
+            groups[group] = groups[group].saturating_add(row.files);
+        }
+        let name = |group: usize| match 1_u128 << group {
+            most @ ..=2 => most.to_string(),
+            most => format!("{}-{most}", most / 2 + 1),
+        };
+        groups.into_iter().enumerate().map(|(group, files)| (name(group), files)).collect()
+    }
+}
+
+pub struct FileTally {
+    block_size: u64,
+    summary: FileSummary,
+    by_fragments: BTreeMap<u64, u64>,
+    fragment_sizes: SizeHistogram,
+    classes: [(SizeClass, Steps); CLASS_LIMITS.len() + 1],
+    excess_fragments: u64,
+}
+
+impl FileTally {
+    pub fn new(block_size: u64) -> Self {
+        let class = |index: usize| SizeClass {
+            min_bytes: index.checked_sub(1).map_or(0, |below| CLASS_LIMITS[below] + 1),
+            max_bytes: CLASS_LIMITS.get(index).copied(),
+            ..SizeClass::default()
+        };
+        Self {
+            block_size,
+            summary: FileSummary::default(),
+            by_fragments: BTreeMap::new(),
+            fragment_sizes: SizeHistogram::default(),
+            classes: std::array::from_fn(|index| (class(index), Steps::default())),
+            excess_fragments: 0,
+        }
+    }
+
+    pub fn add(&mut self, size: u64, layout: &Layout) {
+        match layout.state {
+            State::Mapped => self.add_mapped(size, layout),
+            State::Empty => self.summary.empty += 1,
+            State::Inline => self.summary.inline += 1,
+            State::Compressed => self.summary.compressed += 1,
+            State::Pending => self.summary.pending += 1,
+        }
+    }
+
+    fn add_mapped(&mut self, size: u64, layout: &Layout) {
+        let (fragments, bytes) = (layout.fragments(), layout.bytes());
+        *self.by_fragments.entry(fragments).or_default() += 1;
+        layout.fragment_sizes().for_each(|length| self.fragment_sizes.add(length, 1));
+        self.summary.unwritten += u64::from(layout.unwritten);
+        self.summary.shared += u64::from(layout.shared);
+        if fragments > 1 {
+            self.summary.fragmented_bytes = self.summary.fragmented_bytes.saturating_add(bytes);
+            // e4defrag allows a file one extent for each flex group that it fills: 16 groups of one bitmap block.
+            let flex_group = self.block_size.saturating_mul(self.block_size).saturating_mul(8 * 16);
+            self.excess_fragments += fragments.saturating_sub(bytes.div_ceil(flex_group));
+        }
+        let (class, steps) = &mut self.classes[CLASS_LIMITS.partition_point(|&limit| limit < size)];
+        class.count += 1;
+        class.fragmented += u64::from(fragments > 1);
+        class.fragments += fragments;
+        steps.add(layout.steps(self.block_size));
+    }
+
+    pub fn finish(self) -> FileSummary {
+        let files_over = |limit: u64| self.by_fragments.range(limit + 1..).map(|(_, files)| files).sum::<u64>();
+        let (count, fragmented) = (files_over(0), files_over(1));
+        let (fragments, bytes) = (self.fragment_sizes.count(), self.fragment_sizes.bytes());
+        let mean_fragments = ratio(fragments, count);
+        let stddev_fragments = mean_fragments.map(|mean| {
+            let squares = self.by_fragments.iter().map(|(&each, &files)| (each as f64 - mean).powi(2) * files as f64);
+            (squares.sum::<f64>() / count as f64).sqrt()
+        });
+        let mut steps = Steps::default();
+        self.classes.iter().for_each(|(_, class_steps)| steps.add(*class_steps));
+        let e4defrag_score = ratio(self.excess_fragments, bytes.div_ceil(self.block_size)).map(e4defrag_score);
+        let used_classes = self.classes.iter().filter(|(class, _)| class.count > 0);
+        FileSummary {
+            count,
+            bytes,
+            fragments,
+            contiguous: count - fragmented,
+            fragmented,
+            over_5_fragments: files_over(5),
+            over_10_fragments: files_over(10),
+            fragmented_share: ratio(fragmented, count),
+            mean_fragments,
+            stddev_fragments,
+            max_fragments: self.by_fragments.keys().next_back().copied(),
+            mean_fragment_bytes: bytes.checked_div(fragments),
+            layout_score: steps.score(),
+            e4defrag_score,
+            e4defrag_band: e4defrag_score.map(|score| e4defrag_band(score).to_owned()),
+            fragment_counts: (self.by_fragments.iter())
+                .map(|(&fragments, &files)| FragmentCount { fragments, files })
+                .collect(),
+            fragment_sizes: self.fragment_sizes.buckets(),
+            size_classes: used_classes
+                .map(|(class, steps)| SizeClass { layout_score: steps.score(), ..class.clone() })
+                .collect(),
+            ..self.summary
+        }
+    }
+}
+
+fn e4defrag_score(excess_per_block: f64) -> f64 {
+    let per_hundred = 100.0 * excess_per_block;
+    if per_hundred <= 10.0 { 8.0 * per_hundred } else { 80.0 + per_hundred / 5.0 }
+}
+
+fn e4defrag_band(score: f64) -> &'static str {
+    match score.round() {
+        ..=30.0 => "fine",
+        ..=55.0 => "slightly_fragmented",
+        _ => "needs_defrag",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary_of(files: &[&[(u64, u64)]]) -> FileSummary {
+        let mut tally = FileTally::new(4096);
+        for layout in files.iter().map(|records| Layout::of_blocks(records)) {
+            tally.add(layout.bytes(), &layout);
+        }
+        tally.finish()
+    }
+
+    #[test]
+    fn a_small_tree_by_hand() {
+        let files = summary_of(&[&[(0, 1)], &[(10, 9)], &[(30, 4), (50, 4), (40, 2)], &[]]);
+        assert_eq!((files.count, files.empty, files.fragments, files.fragmented), (3, 1, 5, 1));
+        // 0 + 8 + 9 steps, of which 2 jump.
+        assert_eq!(files.layout_score, Some(15.0 / 17.0));
+        // 2 extents too many in 20 blocks is 10 in a hundred.
+        assert_eq!((files.e4defrag_score, files.e4defrag_band.as_deref()), (Some(80.0), Some("needs_defrag")));
+        assert!((files.stddev_fragments.unwrap() - (8.0_f64 / 9.0).sqrt()).abs() < 1e-12);
+        assert_eq!((files.mean_fragment_bytes, files.fragmented_bytes), (Some(4 * 4096), 10 * 4096));
+        assert_eq!(files.fragment_groups(), [("1".into(), 2), ("2".into(), 0), ("3-4".into(), 1)]);
+        let classes: Vec<_> = files.size_classes.iter().map(|class| (class.max_bytes, class.count)).collect();
+        assert_eq!(classes, [(Some(4 * KIB), 1), (Some(64 * KIB), 2)]);
+    }
+
+    #[test]
+    fn e4defrag_is_mild_about_one_large_file_in_many_pieces() {
+        let pieces: Vec<(u64, u64)> = (0..145).map(|piece| (piece * 100, if piece < 45 { 36 } else { 35 })).collect();
+        let files = summary_of(&[&pieces]);
+        assert_eq!((files.bytes, files.e4defrag_score), (20 * MIB, Some(22.5)));
+        assert_eq!((files.over_10_fragments, files.max_fragments), (1, Some(145)));
+        assert_eq!(summary_of(&[&[(0, 500_000), (600_000, 500_000)]]).e4defrag_score, Some(0.0));
+        assert_eq!(e4defrag_score(0.5), 90.0);
+    }
+
+    #[test]
+    fn no_files_have_no_scores() {
+        let files = summary_of(&[]);
+        assert_eq!((files.layout_score, files.e4defrag_score, files.max_fragments), (None, None, None));
+    }
+}

@@ -1,0 +1,161 @@
+//! Fragmentation of free space.
+
+pub mod btrfs;
+pub mod zdb;
+
+use std::fs::File;
+
+use nix::sys::stat::{fstat, major, minor};
+use serde::{Deserialize, Serialize};
+
+use super::histogram::{Bucket, SizeHistogram, ratio};
+use super::map::{Canvas, Use};
+use crate::sys;
+use crate::units::MIB;
+
+const HUGE_PAGE: u64 = 2 * MIB;
+/// OpenZFS's weights up to version 2.3.0, for runs of 512 B, 1 KiB and so on to 16 MiB or more.
+const ZFS_WEIGHTS: [u8; 16] = [100, 100, 98, 95, 90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5, 0];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FreeSummary {
+    /// `getfsmap`, `free_space_tree`, `extent_tree` or `zdb`.
+    pub source: String,
+    pub bytes: u64,
+    pub extents: u64,
+    pub smallest: Option<u64>,
+    pub mean: Option<u64>,
+    pub largest: Option<u64>,
+    /// Of the free bytes, the share in aligned 2 MiB runs.
+    pub huge_page_share: Option<f64>,
+    /// From 0 (long runs) to 100 (crumbs).
+    pub score: Option<f64>,
+    /// Btrfs only: device space that no chunk holds. It is in none of the other figures.
+    pub unallocated_bytes: Option<u64>,
+    pub histogram: Vec<Bucket>,
+}
+
+#[derive(Default)]
+struct FreeTally {
+    sizes: SizeHistogram,
+    smallest: Option<u64>,
+    largest: Option<u64>,
+    huge_page_bytes: u64,
+}
+
+impl FreeTally {
+    fn add_run(&mut self, start: u64, length: u64) {
+        let pages = (start.saturating_add(length) / HUGE_PAGE).saturating_sub(start.div_ceil(HUGE_PAGE));
+        self.huge_page_bytes = self.huge_page_bytes.saturating_add(pages * HUGE_PAGE);
+        self.add_sizes(length, 1);
+    }
+
+    fn add_sizes(&mut self, length: u64, times: u64) {
+        if length > 0 && times > 0 {
+            self.sizes.add(length, times);
+            self.smallest = Some(self.smallest.map_or(length, |smallest| smallest.min(length)));
+            self.largest = self.largest.max(Some(length));
+        }
+    }
+
+    fn finish(self, source: &str) -> FreeSummary {
+        let (bytes, extents, histogram) = (self.sizes.bytes(), self.sizes.count(), self.sizes.buckets());
+        let weighted = histogram.iter().map(|bucket| {
+            let row = (bucket.min_bytes.ilog2() as usize).saturating_sub(9).min(ZFS_WEIGHTS.len() - 1);
+            f64::from(ZFS_WEIGHTS[row]) * bucket.bytes as f64
+        });
+        FreeSummary {
+            source: source.to_owned(),
+            bytes,
+            extents,
+            smallest: self.smallest,
+            mean: bytes.checked_div(extents),
+            largest: self.largest,
+            huge_page_share: ratio(self.huge_page_bytes, bytes),
+            score: (bytes > 0).then(|| weighted.sum::<f64>() / bytes as f64),
+            unallocated_bytes: None,
+            histogram,
+        }
+    }
+}
+
+/// Joins free stretches that touch, and hands on the whole runs.
+struct Joiner<Sink: FnMut(u64, u64)> {
+    open: Option<(u64, u64)>,
+    sink: Sink,
+}
+
+impl<Sink: FnMut(u64, u64)> Joiner<Sink> {
+    fn new(sink: Sink) -> Self {
+        Self { open: None, sink }
+    }
+
+    fn add(&mut self, start: u64, length: u64) {
+        match &mut self.open {
+            Some((from, so_far)) if from.checked_add(*so_far) == Some(start) => *so_far = so_far.saturating_add(length),
+            _ => {
+                self.close();
+                self.open = Some((start, length));
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some((start, length)) = self.open.take() {
+            (self.sink)(start, length);
+        }
+    }
+}
+
+/// Asks the kernel, and commits nothing. The runs are drawn on `canvas` too.
+pub fn measure(file: &File, mut canvas: Option<&mut Canvas>) -> nix::Result<FreeSummary> {
+    if let Some(info) = sys::btrfs::info(file) {
+        return btrfs::measure(file, &info, canvas);
+    }
+    let device = fstat(file)?.st_dev;
+    let (mut tally, mut end) = (FreeTally::default(), 0);
+    let mut runs = Joiner::new(|start, length| {
+        tally.add_run(start, length);
+        canvas.iter_mut().for_each(|canvas| canvas.paint(start, length, Use::Free));
+    });
+    sys::fsmap::read(file, |record| {
+        // An external journal or a realtime device has addresses of its own.
+        if record.device.is_none_or(|numbers| numbers == (major(device), minor(device))) {
+            end = record.start.saturating_add(record.length).max(end);
+            if record.is_free {
+                runs.add(record.start, record.length);
+            }
+        }
+    })?;
+    runs.close();
+    canvas.iter_mut().for_each(|canvas| canvas.extend_to(end));
+    Ok(tally.finish("getfsmap"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::KIB;
+
+    #[test]
+    fn free_space_by_hand() {
+        let mut tally = FreeTally::default();
+        // 3 MiB that hold one aligned huge page, 3 MiB that hold none, and 2 MiB of 4 KiB crumbs.
+        tally.add_run(MIB, 3 * MIB);
+        tally.add_run(8 * MIB + 4 * KIB, 3 * MIB);
+        (0..512).for_each(|crumb| tally.add_run(16 * MIB + crumb * 8 * KIB, 4 * KIB));
+        let free = tally.finish("getfsmap");
+        assert_eq!((free.bytes, free.extents), (8 * MIB, 514));
+        assert_eq!((free.smallest, free.largest, free.huge_page_share), (Some(4 * KIB), Some(3 * MIB), Some(0.25)));
+        assert_eq!(free.score, Some(0.75 * 15.0 + 0.25 * 95.0));
+    }
+
+    #[test]
+    fn a_full_disk_has_no_score_and_one_long_run_scores_zero() {
+        assert_eq!(FreeTally::default().finish("getfsmap").score, None);
+        let mut tally = FreeTally::default();
+        tally.add_run(0, 1 << 40);
+        assert_eq!(tally.finish("getfsmap").score, Some(0.0));
+    }
+}

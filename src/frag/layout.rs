@@ -1,0 +1,213 @@
+//! One file's layout: FIEMAP's records, merged into runs.
+
+use std::os::fd::AsFd;
+
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::walk::to_nix;
+
+/// Whether a file has a layout, or else why not. A later state hides an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Empty,
+    Mapped,
+    Inline,
+    Compressed,
+    Pending,
+}
+
+impl State {
+    pub fn of(record: &Extent) -> Self {
+        if record.has(Extent::DELALLOC | Extent::UNKNOWN) {
+            Self::Pending
+        } else if record.has(Extent::INLINE) {
+            Self::Inline
+        } else if record.has(Extent::ENCODED) {
+            Self::Compressed
+        } else {
+            Self::Mapped
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "empty",
+            Self::Mapped => "mapped",
+            Self::Inline => "inline",
+            Self::Compressed => "compressed",
+            Self::Pending => "pending",
+        }
+    }
+}
+
+/// Bytes of a file that follow each other on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub start: u64,
+    pub length: u64,
+    /// False after a hole for which the allocator left room: filefrag sees no break there.
+    pub starts_fragment: bool,
+}
+
+impl Run {
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.length)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    pub state: State,
+    pub unwritten: bool,
+    pub shared: bool,
+    /// Empty unless the state is `Mapped`.
+    pub runs: Vec<Run>,
+    previous: Extent,
+}
+
+impl Layout {
+    /// Takes a file's records in order.
+    pub fn add(&mut self, record: &Extent) {
+        self.state = self.state.max(State::of(record));
+        if self.state != State::Mapped {
+            self.runs.clear();
+            return;
+        }
+        self.unwritten |= record.has(Extent::UNWRITTEN);
+        self.shared |= record.has(Extent::SHARED);
+        match self.runs.last_mut() {
+            Some(run) if run.end() == record.physical => run.length = run.length.saturating_add(record.length),
+            last => {
+                let starts_fragment = last.is_none() || !record.continues(&self.previous);
+                self.runs.push(Run { start: record.physical, length: record.length, starts_fragment });
+            }
+        }
+        self.previous = *record;
+    }
+
+    /// With `may_sync`, a file that has data pending is flushed and asked again.
+    pub fn read(reader: &mut ExtentReader, file: impl AsFd, may_sync: bool) -> nix::Result<Self> {
+        let mut ask = |sync: bool| {
+            let mut layout = Self::default();
+            reader.read(&file, sync, |record| layout.add(record)).map(|()| layout)
+        };
+        match ask(false)? {
+            layout if layout.state == State::Pending && may_sync => ask(true),
+            layout => Ok(layout),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().fold(0, |sum, run| sum.saturating_add(run.length))
+    }
+
+    pub fn fragment_sizes(&self) -> impl Iterator<Item = u64> {
+        let fragments = self.runs.chunk_by(|_, next| !next.starts_fragment);
+        fragments.map(|runs| runs.iter().fold(0, |sum: u64, run| sum.saturating_add(run.length)))
+    }
+
+    pub fn fragments(&self) -> u64 {
+        self.runs.iter().filter(|run| run.starts_fragment).count() as u64
+    }
+
+    pub fn steps(&self, block_size: u64) -> Steps {
+        let all = self.bytes().div_ceil(block_size).saturating_sub(1);
+        Steps { all, broken: (self.runs.len() as u64).saturating_sub(1).min(all) }
+    }
+
+    /// A file of the given `(start, length)` records with no holes.
+    #[cfg(test)]
+    pub fn of_blocks(records: &[(u64, u64)]) -> Self {
+        let (mut layout, mut logical) = (Self::default(), 0);
+        for &(start, length) in records {
+            layout.add(&Extent::new(logical * 4096, start * 4096, length * 4096, 0));
+            logical += length;
+        }
+        layout
+    }
+}
+
+/// Steps from one block to the next, and those that do not lead to the adjacent block.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Steps {
+    pub all: u64,
+    pub broken: u64,
+}
+
+impl Steps {
+    pub fn add(&mut self, other: Self) {
+        self.all = self.all.saturating_add(other.all);
+        self.broken += other.broken;
+    }
+
+    /// Smith and Seltzer's layout score.
+    pub fn score(self) -> Option<f64> {
+        super::histogram::ratio(self.all - self.broken, self.all)
+    }
+}
+
+/// What the scan needs of an open file's inode.
+#[derive(Clone, Copy, Debug)]
+pub struct Inode {
+    /// Device and inode number.
+    pub identity: (u64, u64),
+    pub size: u64,
+    pub links: u32,
+    pub is_regular: bool,
+    pub is_mount_point: bool,
+}
+
+impl Inode {
+    pub fn of(file: impl AsFd) -> nix::Result<Self> {
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::NLINK;
+        let stat = statx(file, c"", AtFlags::EMPTY_PATH, wanted).map_err(to_nix)?;
+        Ok(Self {
+            identity: (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
+            size: stat.stx_size,
+            links: stat.stx_nlink,
+            is_regular: FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile,
+            is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+        })
+    }
+}
+
+/// How a filesystem says that it lacks a call.
+pub fn is_unsupported(errno: nix::errno::Errno) -> bool {
+    use nix::errno::Errno::{ENOSYS, ENOTTY, EOPNOTSUPP};
+    matches!(errno, EOPNOTSUPP | ENOTTY | ENOSYS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_merge() {
+        let layout = Layout::of_blocks(&[(10, 2), (12, 3), (40, 1), (20, 4)]);
+        assert_eq!(layout.fragment_sizes().collect::<Vec<_>>(), [5 * 4096, 4096, 4 * 4096]);
+        assert_eq!(layout.steps(4096).score(), Some(7.0 / 9.0));
+    }
+
+    #[test]
+    fn a_hole_with_room_left_for_it_breaks_the_run_but_not_the_fragment() {
+        let mut layout = Layout::default();
+        layout.add(&Extent::new(0, 40960, 4096, 0));
+        layout.add(&Extent::new(8192, 49152, 4096, 0));
+        assert_eq!((layout.fragments(), layout.runs.len()), (1, 2));
+        assert_eq!(layout.steps(4096).score(), Some(0.0));
+    }
+
+    #[test]
+    fn one_record_without_an_address_leaves_the_file_without_a_layout() {
+        for (flags, state) in [(Extent::DELALLOC, State::Pending), (Extent::ENCODED, State::Compressed)] {
+            let mut layout = Layout::of_blocks(&[(10, 1)]);
+            layout.add(&Extent::new(4096, 0, 4096, flags));
+            layout.add(&Extent::new(8192, 81920, 4096, 0));
+            assert_eq!((layout.state, layout.fragments()), (state, 0));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The extents of one file, as the kernel gives them.
+
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::State;
+use crate::sys::fiemap::{Extent, ExtentReader};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ListedExtent {
+    /// The fragment that it belongs to, from 1. `None` if the file has no layout.
+    pub fragment: Option<u64>,
+    pub offset: u64,
+    /// `None` while pending, and for inline data.
+    pub address: Option<u64>,
+    pub length: u64,
+    pub flags: Vec<String>,
+}
+
+pub fn list(file: &File) -> nix::Result<Vec<ListedExtent>> {
+    let mut records: Vec<Extent> = Vec::new();
+    ExtentReader::default().read(file, false, |record| records.push(*record))?;
+    let has_layout = records.iter().all(|record| State::of(record) == State::Mapped);
+    let fragments = records.chunk_by(|previous, next| next.continues(previous)).zip(1..);
+    let describe = |record: &Extent, fragment: u64| {
+        let state = State::of(record);
+        let flags = [
+            (state != State::Mapped, state.name()),
+            (record.has(Extent::UNWRITTEN), "unwritten"),
+            (record.has(Extent::SHARED), "shared"),
+        ];
+        ListedExtent {
+            fragment: has_layout.then_some(fragment),
+            offset: record.logical,
+            address: matches!(state, State::Mapped | State::Compressed).then_some(record.physical),
+            length: record.length,
+            flags: flags.into_iter().filter(|&(set, _)| set).map(|(_, name)| name.to_owned()).collect(),
+        }
+    };
+    Ok(fragments.flat_map(|(records, number)| records.iter().map(move |record| describe(record, number))).collect())
+}

@@ -1,0 +1,210 @@
+//! The disk as a grid of cells, in a fixed amount of memory however large it is.
+
+mod picture;
+
+use serde::{Deserialize, Serialize};
+
+pub use picture::animation;
+
+const COLUMNS: usize = 192;
+const ROWS: usize = 64;
+/// Several to a cell, so that cells come out nearly equal whatever the disk's size.
+const BINS: usize = 8 * COLUMNS * ROWS;
+const SMALLEST_BIN: u64 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Free,
+    Contiguous,
+    Fragmented,
+    Unallocated,
+    /// Whatever was not painted.
+    Other,
+}
+
+impl Use {
+    const ALL: [Self; 5] = [Self::Free, Self::Contiguous, Self::Fragmented, Self::Unallocated, Self::Other];
+
+    fn letter(self) -> u8 {
+        b".cFuo"[self as usize]
+    }
+
+    /// From Okabe and Ito's palette, and of different lightness.
+    pub fn colour(self) -> [u8; 3] {
+        [[0xf4, 0xf4, 0xf0], [0x00, 0x72, 0xb2], [0xe6, 0x9f, 0x00], [0xcf, 0xe8, 0xf6], [0x99, 0x99, 0x99]]
+            [self as usize]
+    }
+}
+
+/// Addresses run left to right, then down.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskMap {
+    /// The space that the grid covers.
+    pub bytes: u64,
+    /// If not, free space is among the other cells.
+    pub shows_free: bool,
+    /// A letter a cell: `.` free, `c` contiguous, `F` fragmented, `u` unallocated, `o` other.
+    pub rows: Vec<String>,
+}
+
+impl DiskMap {
+    /// A saved map may have any shape, so what is missing reads as other.
+    fn cell(&self, row: usize, column: usize) -> Use {
+        let letter = self.rows.get(row).and_then(|row| row.as_bytes().get(column));
+        Use::ALL.into_iter().find(|kind| Some(&kind.letter()) == letter).unwrap_or(Use::Other)
+    }
+
+    pub fn legend(&self) -> Vec<(Use, &'static str)> {
+        let mut legend = vec![(Use::Contiguous, "contiguous files"), (Use::Fragmented, "fragmented files")];
+        if self.shows_free {
+            legend.extend([(Use::Free, "free"), (Use::Other, "metadata or not scanned")]);
+        } else {
+            legend.push((Use::Other, "free, metadata or not scanned"));
+        }
+        if self.rows.iter().any(|row| row.as_bytes().contains(&Use::Unallocated.letter())) {
+            legend.push((Use::Unallocated, "unallocated"));
+        }
+        legend
+    }
+}
+
+/// Collects bytes by address. Its bins double in size whenever an address lies past the last.
+pub struct Canvas {
+    bins: Vec<[u64; 4]>,
+    bin_bytes: u64,
+    end: u64,
+    /// For Btrfs: each chunk's address and length, and its place on the canvas.
+    chunks: Vec<(u64, u64, u64)>,
+}
+
+impl Default for Canvas {
+    fn default() -> Self {
+        Self { bins: vec![[0; 4]; BINS], bin_bytes: SMALLEST_BIN, end: 0, chunks: Vec::new() }
+    }
+}
+
+impl Canvas {
+    /// Lays the chunks of a sparse address space side by side, with the unallocated space after them.
+    pub fn pack(&mut self, chunks: impl Iterator<Item = (u64, u64)>, unallocated: u64) {
+        let mut place: u64 = 0;
+        for (start, length) in chunks {
+            self.chunks.push((start, length, place));
+            place = place.saturating_add(length);
+        }
+        self.fill(place, unallocated, Use::Unallocated);
+    }
+
+    pub fn extend_to(&mut self, end: u64) {
+        self.end = self.end.max(end);
+        while self.end.div_ceil(self.bin_bytes) > BINS as u64 {
+            for bin in 0..BINS {
+                let bytes = std::mem::take(&mut self.bins[bin]);
+                add_to(&mut self.bins[bin / 2], bytes);
+            }
+            self.bin_bytes *= 2;
+        }
+    }
+
+    pub fn paint(&mut self, mut start: u64, mut length: u64, kind: Use) {
+        if self.chunks.is_empty() {
+            return self.fill(start, length, kind);
+        }
+        // A run of a file may carry on into the next chunk.
+        let first = self.chunks.partition_point(|&(address, _, _)| address <= start).saturating_sub(1);
+        for index in first..self.chunks.len() {
+            let (address, size, place) = self.chunks[index];
+            let Some(offset) = start.checked_sub(address).filter(|&offset| offset < size && length > 0) else { return };
+            let inside = length.min(size - offset);
+            self.fill(place.saturating_add(offset), inside, kind);
+            (start, length) = (start.saturating_add(inside), length - inside);
+        }
+    }
+
+    fn fill(&mut self, mut start: u64, length: u64, kind: Use) {
+        let end = start.saturating_add(length);
+        self.extend_to(end);
+        let shift = self.bin_bytes.ilog2();
+        while start < end {
+            let inside = (self.bin_bytes - (start & (self.bin_bytes - 1))).min(end - start);
+            if let Some(bytes) = self.bins[(start >> shift) as usize].get_mut(kind as usize) {
+                *bytes = bytes.saturating_add(inside);
+            }
+            start += inside;
+        }
+    }
+
+    /// A cell shows one use, and what it leaves out is carried to the next. So each colour
+    /// gets its true share of the area, where a majority vote would hide scattered fragments.
+    pub fn finish(self, shows_free: bool) -> DiskMap {
+        let used_bins = (self.end.div_ceil(self.bin_bytes) as usize).max(1);
+        let mut owed = [0.0_f64; 5];
+        let mut letter_of = |cell: usize| {
+            let first = cell * used_bins / (COLUMNS * ROWS);
+            let bins = &self.bins[first..((cell + 1) * used_bins / (COLUMNS * ROWS)).max(first + 1)];
+            let mut bytes = [0; 4];
+            bins.iter().for_each(|&bin| add_to(&mut bytes, bin));
+            let painted: f64 = bytes.iter().map(|&bytes| bytes as f64).sum();
+            // Shared extents are painted once for each file.
+            let whole = painted.max(bins.len() as f64 * self.bin_bytes as f64);
+            let share = |kind: Use| bytes.get(kind as usize).map_or(whole - painted, |&bytes| bytes as f64) / whole;
+            Use::ALL.into_iter().for_each(|kind| owed[kind as usize] += share(kind));
+            let present = Use::ALL.into_iter().filter(|&kind| share(kind) > 0.0);
+            let shown = present.max_by(|&a, &b| owed[a as usize].total_cmp(&owed[b as usize])).unwrap_or(Use::Other);
+            owed[shown as usize] -= 1.0;
+            char::from(shown.letter())
+        };
+        let rows =
+            (0..ROWS).map(|row| (0..COLUMNS).map(|column| letter_of(row * COLUMNS + column)).collect()).collect();
+        DiskMap { bytes: self.end, shows_free, rows }
+    }
+}
+
+fn add_to(sum: &mut [u64; 4], bytes: [u64; 4]) {
+    sum.iter_mut().zip(bytes).for_each(|(sum, bytes)| *sum = sum.saturating_add(bytes));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::{GIB, MIB, TIB};
+
+    fn share(map: &DiskMap, letter: char) -> f64 {
+        map.rows.concat().matches(letter).count() as f64 / (COLUMNS * ROWS) as f64
+    }
+
+    #[test]
+    fn scattered_fragments_get_their_share_of_the_area() {
+        let mut canvas = Canvas::default();
+        for stripe in 0..51_200 {
+            canvas.paint(stripe * 10 * MIB, MIB, Use::Fragmented);
+            canvas.paint(stripe * 10 * MIB + MIB, 9 * MIB, Use::Contiguous);
+        }
+        canvas.paint(500 * GIB, 250 * GIB, Use::Free);
+        canvas.extend_to(1000 * GIB);
+        let map = canvas.finish(true);
+        for (letter, expected) in [('F', 0.05), ('c', 0.45), ('.', 0.25), ('o', 0.25)] {
+            assert!((share(&map, letter) - expected).abs() < 0.001, "{letter}");
+        }
+        assert_eq!(map.rows[40], ".".repeat(COLUMNS));
+    }
+
+    #[test]
+    fn chunks_far_apart_are_drawn_side_by_side() {
+        let mut canvas = Canvas::default();
+        canvas.pack([(TIB, GIB), (TIB + GIB, GIB), (9 * TIB, GIB)].into_iter(), GIB);
+        canvas.paint(TIB, 2 * GIB, Use::Contiguous);
+        canvas.paint(9 * TIB, GIB, Use::Free);
+        canvas.paint(5 * TIB, GIB, Use::Fragmented);
+        let map = canvas.finish(true);
+        assert_eq!((map.bytes, ['c', '.', 'u'].map(|letter| share(&map, letter))), (4 * GIB, [0.5, 0.25, 0.25]));
+    }
+
+    #[test]
+    fn any_address_fits() {
+        let mut canvas = Canvas::default();
+        canvas.paint(u64::MAX - 5, u64::MAX, Use::Free);
+        assert_eq!(canvas.finish(true).rows.len(), ROWS);
+        assert_eq!(share(&Canvas::default().finish(false), 'o'), 1.0);
+    }
+}

@@ -1,0 +1,62 @@
+//! Quick looks at a filesystem while it ages. They run on the caller's thread, and
+//! neither sync nor touch an access time, so that watching does not move the layout.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat, openat2};
+use rustix::io::Errno;
+
+use super::files::FileTally;
+use super::layout::{Inode, Layout, is_unsupported};
+use super::ledger::Links;
+#[allow(unused_imports)] // Until `age` draws its samples.
+pub use super::map::{DiskMap, animation};
+use super::{FileSummary, FreeSummary, Options, Roots};
+use crate::console::Silent;
+use crate::latency::Recorder;
+use crate::space::Space;
+use crate::sys::fiemap::ExtentReader;
+
+/// `None` where the filesystem cannot say.
+pub fn free_space(dir: &File) -> Option<FreeSummary> {
+    super::free::measure(dir, None).ok()
+}
+
+/// The regular files among `paths`, which are relative to `root`. `None` where the filesystem cannot say.
+pub fn files_of(root: BorrowedFd<'_>, paths: impl Iterator<Item = impl AsRef<CStr>>) -> Option<FileSummary> {
+    let mut tally = FileTally::new(Space::of(root).ok()?.block_size);
+    let (mut reader, mut links) = (ExtentReader::default(), Links::default());
+    for path in paths {
+        let Ok(file) = open_below(root, path.as_ref()) else { continue };
+        let Some(inode) = Inode::of(&file).ok().filter(|inode| inode.is_regular && links.is_first(inode)) else {
+            continue;
+        };
+        match Layout::read(&mut reader, &file, false) {
+            Ok(layout) => tally.add(inode.size, &layout),
+            Err(errno) if is_unsupported(errno) => return None,
+            Err(_) => {}
+        }
+    }
+    Some(tally.finish())
+}
+
+fn open_below(root: BorrowedFd<'_>, path: &CStr) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::NONBLOCK;
+    let open = |flags| match openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        // Before Linux 5.6 only the last name can be kept from being a symlink.
+        Err(Errno::NOSYS) => openat(root, path, flags, Mode::empty()),
+        opened => opened,
+    };
+    open(flags | OFlags::NOATIME).or_else(|errno| if errno == Errno::PERM { open(flags) } else { Err(errno) })
+}
+
+/// The disk, with the files below `dir` drawn on it.
+pub fn disk_map(dir: &Path) -> Result<DiskMap> {
+    let options = Options { top: 0, sync: false, threads: 1, ..Options::default() };
+    let result = super::scan(&Roots::check(&[dir])?, options, None, Recorder::default(), &Silent)?;
+    result.body.map.context("this filesystem does not report layouts, so it has no map")
+}

@@ -1,0 +1,197 @@
+//! Walks the roots in directory order, and feeds their files through the pool to the ledger.
+
+use std::collections::{BTreeSet, HashSet};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
+use rustix::fs::FileType;
+
+use super::layout::Inode;
+use super::ledger::Ledger;
+use super::probe::{Batch, Pool};
+use super::roots::{Exclusions, Root, Roots};
+use crate::console::Console;
+use crate::sys::btrfs;
+use crate::units::format_count;
+use crate::walk::{Entry, Guide, Step, walk_guided};
+
+const BATCH_FILES: usize = 1024;
+const BATCH_DIRECTORIES: u64 = 64;
+const PROGRESS_GAP: Duration = Duration::from_millis(200);
+/// The inode number of the top of every Btrfs subvolume.
+const SUBVOLUME_TOP: u64 = 256;
+
+pub struct Survey<'a> {
+    pool: Pool<'a>,
+    ledger: &'a mut Ledger,
+    exclusions: &'a Exclusions,
+    console: &'a dyn Console,
+    roots: &'a Roots,
+    /// Roots and subvolumes, which could be reached twice.
+    claimed: HashSet<(u64, u64)>,
+    /// Inode numbers of the directories that were named, which spare most entries a stat.
+    named_inodes: BTreeSet<u64>,
+    btrfs_id: Option<[u8; 16]>,
+    /// Why the last directory was not entered. `None` if it is scanned under another name.
+    refusal: Option<&'static str>,
+    prefix: Vec<u8>,
+    batch: Batch,
+    batch_has_this_directory: bool,
+    batches_out: usize,
+    directories_a_batch: usize,
+    expected_inodes: Option<u64>,
+    last_progress: Instant,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(
+        pool: Pool<'a>,
+        threads: usize,
+        roots: &'a Roots,
+        exclusions: &'a Exclusions,
+        ledger: &'a mut Ledger,
+        console: &'a dyn Console,
+    ) -> Self {
+        // Batches hold their directories open, and may take a quarter of the descriptors.
+        let descriptors = (getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft) / 4).max(2);
+        let batches_out = (if threads > 1 { 3 * threads as u64 } else { 0 }).min(descriptors - 1);
+        let is_whole_filesystem = Inode::of(&roots.handle).is_ok_and(|inode| inode.is_mount_point);
+        let space = crate::space::Space::of(&roots.handle).ok().filter(|_| is_whole_filesystem);
+        ledger.named_files = roots.all.iter().filter(|root| !root.is_directory).map(|root| root.identity).collect();
+        let claimed: HashSet<_> = roots.all.iter().filter(|root| root.is_directory).map(|root| root.identity).collect();
+        Self {
+            pool,
+            ledger,
+            exclusions,
+            console,
+            roots,
+            named_inodes: claimed.iter().map(|&(_, inode)| inode).collect(),
+            claimed,
+            btrfs_id: btrfs::info(&roots.handle).map(|info| info.id),
+            refusal: None,
+            prefix: Vec::new(),
+            batch: Batch::default(),
+            batch_has_this_directory: false,
+            batches_out: batches_out as usize,
+            directories_a_batch: (descriptors / (batches_out + 1)).min(BATCH_DIRECTORIES) as usize,
+            expected_inodes: space.and_then(|space| space.used_inodes),
+            last_progress: Instant::now(),
+        }
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        for root in &self.roots.all {
+            if self.must_stop() {
+                break;
+            }
+            if root.is_directory {
+                self.scan_directory(root)?;
+            } else if self.exclusions.cover(b"", &root.shown) {
+                self.ledger.coverage.excluded += 1;
+            } else if let Err(errno) = self.scan_file(root) {
+                self.ledger.add_failure([b"", &root.shown], errno);
+            }
+        }
+        Ok(())
+    }
+
+    fn must_stop(&self) -> bool {
+        self.ledger.unsupported || crate::interrupt::requested()
+    }
+
+    fn scan_file(&mut self, root: &Root) -> nix::Result<()> {
+        let file = root.open()?;
+        let layout = self.pool.prober.layout(&file)?;
+        self.ledger.add_file([b"", &root.shown], Inode::of(&file)?.size, &layout);
+        Ok(())
+    }
+
+    fn scan_directory(&mut self, root: &Root) -> Result<()> {
+        self.prefix = root.prefix();
+        self.ledger.coverage.directories += 1;
+        let walked = root.open().map_err(anyhow::Error::from).and_then(|handle| walk_guided(handle, self));
+        self.send(0)?;
+        if let Some(error) = walked.err().filter(|_| !self.must_stop()) {
+            self.ledger.coverage.unreadable.add([b"", &root.shown], &format!("{error:#}"));
+        }
+        Ok(())
+    }
+
+    /// Sends the batch, and books answers until only `allowed` batches are out.
+    fn send(&mut self, allowed: usize) -> Result<()> {
+        self.batch_has_this_directory = false;
+        self.pool.submit(std::mem::take(&mut self.batch))?;
+        while let Some(batch) = self.pool.take_beyond(allowed)? {
+            batch.answers().for_each(|(path, answer)| self.ledger.add_answer(path, answer));
+        }
+        if self.last_progress.elapsed() >= PROGRESS_GAP {
+            self.last_progress = Instant::now();
+            let met = &self.ledger.coverage;
+            let inodes = met.names - met.repeated_links + met.directories + met.special;
+            let done = self.expected_inodes.map(|expected| (inodes as f64 / expected.max(1) as f64).min(1.0));
+            let (files, directories) = (format_count(met.names), format_count(met.directories));
+            self.console.progress(done, &format!("scanned {files} files in {directories} directories"));
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, entry: Entry<'_>) -> Result<()> {
+        let needs_room = !self.batch_has_this_directory && self.batch.directories() >= self.directories_a_batch;
+        if needs_room || self.batch.files() >= BATCH_FILES {
+            self.send(self.batches_out)?;
+        }
+        if !self.batch_has_this_directory {
+            let directory = &entry.path[..entry.path.len() - entry.name.count_bytes()];
+            self.batch.add_directory(entry.parent.try_clone_to_owned()?, [&self.prefix, directory].concat());
+            self.batch_has_this_directory = true;
+        }
+        self.batch.add_file(entry.name, entry.inode);
+        Ok(())
+    }
+}
+
+impl Guide for Survey<'_> {
+    fn visit(&mut self, step: Step<'_>) -> Result<()> {
+        anyhow::ensure!(!self.must_stop(), "the scan was stopped");
+        let coverage = &mut self.ledger.coverage;
+        match step {
+            Step::Leaf(entry, FileType::RegularFile) => self.queue(entry)?,
+            Step::Leaf(entry, FileType::Unknown) => coverage.unreadable.add([&self.prefix, entry.path], "unknown type"),
+            Step::Leaf(..) => coverage.special += 1,
+            Step::Enter(_) => {
+                coverage.directories += 1;
+                self.batch_has_this_directory = false;
+            }
+            Step::Leave(_) => self.batch_has_this_directory = false,
+            Step::Elsewhere(entry) => {
+                self.refusal.iter().for_each(|reason| coverage.skipped.add([&self.prefix, entry.path], reason));
+            }
+            Step::Unreadable(entry, errno) => coverage.unreadable.add([&self.prefix, entry.path], errno.desc()),
+        }
+        Ok(())
+    }
+
+    fn skips(&mut self, entry: Entry<'_>) -> bool {
+        let excluded = self.exclusions.cover(&self.prefix, entry.path);
+        self.ledger.coverage.excluded += u64::from(excluded);
+        // A directory that was named too has its own turn.
+        let is_claimed = || entry.stat().is_ok_and(|stat| self.claimed.contains(&(stat.st_dev, stat.st_ino)));
+        excluded || (self.named_inodes.contains(&entry.inode) && is_claimed())
+    }
+
+    /// Only into subvolumes of this Btrfs that are not snapshots, and into each once.
+    fn crosses_into(&mut self, directory: BorrowedFd<'_>) -> bool {
+        let is_ours = self.btrfs_id.is_some() && btrfs::info(directory).map(|info| info.id) == self.btrfs_id;
+        let subvolume = fstat(directory).ok().filter(|stat| is_ours && stat.st_ino == SUBVOLUME_TOP);
+        self.refusal = match subvolume.map(|stat| (stat.st_dev, stat.st_ino)) {
+            None => Some("mount"),
+            Some(identity) if self.claimed.contains(&identity) => None,
+            Some(_) if btrfs::is_snapshot(directory) == Ok(true) => Some("snapshot"),
+            Some(identity) => return self.claimed.insert(identity),
+        };
+        false
+    }
+}

@@ -1,0 +1,48 @@
+//! A scan in one line of plain words.
+
+use super::{FileSummary, FreeSummary};
+use crate::units::{format_bytes, format_count, format_percent};
+
+pub fn verdict(files: Option<&FileSummary>, free: Option<&FreeSummary>) -> String {
+    let about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);
+    match free {
+        Some(free) => format!("{about_files}; {}.", about_free_space(free)),
+        None => format!("{about_files}."),
+    }
+}
+
+fn about_files(files: &FileSummary) -> String {
+    let (Some(share), Some(most)) = (files.fragmented_share, files.max_fragments) else {
+        return "No file has a layout to measure".to_owned();
+    };
+    let (count, most) = (format_count(files.count), format_count(most));
+    match (files.count, files.fragmented) {
+        (1, 0) => "The one file with a layout is in one piece".to_owned(),
+        (1, _) => format!("The one file with a layout is in {most} pieces"),
+        (_, 0) => format!("All {count} files are in one piece each"),
+        _ => {
+            let amount = match share {
+                ..0.05 => "Few",
+                ..0.25 => "Some",
+                ..=0.5 => "Many",
+                _ => "Most",
+            };
+            format!("{amount} files are fragmented ({} of {count}, the worst in {most} pieces)", format_percent(share))
+        }
+    }
+}
+
+fn about_free_space(free: &FreeSummary) -> String {
+    let unallocated = free.unallocated_bytes.filter(|&bytes| bytes > free.bytes);
+    let Some(score) = free.score else {
+        return unallocated
+            .map_or("no space is free".into(), |bytes| format!("{} is unallocated", format_bytes(bytes)));
+    };
+    let state = match score {
+        ..20.0 => "mostly in long runs",
+        ..50.0 => "partly broken up",
+        _ => "mostly in small pieces",
+    };
+    let apart = unallocated.map(|bytes| format!(", and {} is unallocated", format_bytes(bytes))).unwrap_or_default();
+    format!("free space is {state} (score {score:.0} of 100){apart}")
+}

@@ -1,0 +1,156 @@
+//! Aged filesystems, where every figure must equal that of the filesystem's own tool.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{age, file_in_pieces, number, scan};
+use crate::support::{Disk, FILESYSTEMS, fsage, tool};
+
+/// By path, without the files that have no extent.
+fn filefrag(root: &Path) -> BTreeMap<String, u64> {
+    let output = tool("find").arg(root).words("-type f -exec filefrag {} +").ok().stdout;
+    let row = |line: &str| {
+        let (path, found) = line.rsplit_once(": ").unwrap();
+        (path.to_owned(), found.split(' ').next().unwrap().parse().unwrap())
+    };
+    output.lines().map(row).filter(|&(_, extents)| extents > 0).collect()
+}
+
+/// Checks each file's count and the totals, and returns the result.
+fn scan_like_filefrag(disk: &Disk, root: &Path) -> Value {
+    let rows = disk.scratch.join("files.csv");
+    let result = fsage("frag --per-file").arg(&rows).arg(root).json();
+    let ours: BTreeMap<String, u64> = (csv::Reader::from_path(&rows).unwrap().into_records().map(Result::unwrap))
+        .filter(|row| &row[1] == "mapped")
+        .map(|row| (row[0].to_owned(), row[4].parse().unwrap()))
+        .collect();
+    let theirs = filefrag(root);
+    assert_eq!(ours, theirs);
+    let files = &result["files"];
+    let over = |limit: u64| theirs.values().filter(|&&extents| extents > limit).count() as u64;
+    let counted = ["count", "fragmented", "over_5_fragments", "over_10_fragments"].map(|key| number(&files[key]));
+    assert_eq!(counted, [0, 1, 5, 10].map(over));
+    assert_eq!(number(&files["fragments"]), theirs.values().sum::<u64>());
+    assert_eq!(files["max_fragments"].as_u64(), theirs.values().max().copied());
+    result
+}
+
+fn aged(filesystem: &str, mebibytes: u64, mkfs_options: &str, mount_options: &str) -> (Disk, Value) {
+    let mut disk = Disk::with_options(filesystem, mebibytes, mkfs_options, mount_options);
+    age(&disk);
+    disk.remount();
+    let result = scan_like_filefrag(&disk, disk.path());
+    assert!(number(&result["files"]["fragmented"]) > 5 && number(&result["free"]["extents"]) > 20, "{filesystem}");
+    let worst: Vec<u64> = result["worst"].as_array().unwrap().iter().map(|file| number(&file["fragments"])).collect();
+    assert!(worst.is_sorted_by(|a, b| a >= b) && worst[0] == number(&result["files"]["max_fragments"]));
+    (disk, result)
+}
+
+/// The number that follows `label`.
+fn figure(output: &str, label: &str) -> u64 {
+    let rest = output.split_once(label).unwrap_or_else(|| panic!("no '{label}' in {output}")).1;
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+fn bucket_counts(result: &Value) -> Vec<u64> {
+    result["free"]["histogram"].as_array().unwrap().iter().map(|bucket| number(&bucket["count"])).collect()
+}
+
+#[test]
+fn ext4_agrees_with_filefrag_e2freefrag_and_e4defrag() {
+    need_root!("filefrag", "e2freefrag", "e4defrag");
+    let (disk, result) = aged("ext4", 200, "", "defaults");
+    let (free, theirs) = (&result["free"], tool("e2freefrag").arg(&disk.device).ok().stdout);
+    assert_eq!(number(&free["extents"]), figure(&theirs, "Num. free extent:"));
+    assert_eq!(number(&free["bytes"]), figure(&theirs, "Free blocks:") * 4096);
+    assert_eq!(number(&free["smallest"]), figure(&theirs, "Min. free extent:") * 1024);
+    assert_eq!(number(&free["largest"]), figure(&theirs, "Max. free extent:") * 1024);
+    let rows = theirs.lines().filter(|line| line.contains("..."));
+    assert_eq!(bucket_counts(&result), rows.map(|row| figure(row, ":")).collect::<Vec<_>>());
+
+    // More records than one FIEMAP call returns, and enough to move the score.
+    let mut disk = Disk::new("ext4", 64);
+    std::fs::create_dir(disk.join("tree")).unwrap();
+    file_in_pieces(&disk.join("tree/crumbs"), 300);
+    super::allocate(&std::fs::File::create(disk.join("tree/whole")).unwrap(), 0, 20 << 20).unwrap();
+    disk.remount();
+    let score = scan_like_filefrag(&disk, &disk.join("tree"))["files"]["e4defrag_score"].as_f64().unwrap();
+    let theirs = tool("e4defrag -c").arg(disk.join("tree")).ok().stdout;
+    assert_eq!(score.round() as u64, figure(&theirs, " Fragmentation score"));
+    assert!(score > 30.0);
+}
+
+#[test]
+fn xfs_agrees_with_filefrag_and_xfs_spaceman() {
+    need_root!("filefrag", "xfs_spaceman");
+    let (disk, result) = aged("xfs", 300, "", "defaults");
+    let theirs = tool("xfs_spaceman -c").arg("freesp -s").arg(disk.path()).ok().stdout;
+    assert_eq!(number(&result["free"]["extents"]), figure(&theirs, "total free extents"));
+    assert_eq!(number(&result["free"]["bytes"]), figure(&theirs, "total free blocks") * 4096);
+    let rows = theirs.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|row| row.len() == 5);
+    assert_eq!(bucket_counts(&result), rows.filter_map(|row| row[2].parse().ok()).collect::<Vec<u64>>());
+
+    // Directory order decides the figures, and threads do not.
+    for threads in ["1", "5"] {
+        let again = fsage("frag --threads").arg(threads).arg(disk.path()).json();
+        for key in ["files", "tree", "disk_estimate", "worst", "map"] {
+            assert_eq!(again[key], result[key], "{key}");
+        }
+    }
+}
+
+/// The lengths of the gaps between the extents of each data block group.
+fn gaps_in_extent_tree(image: &Path) -> Vec<u64> {
+    let dump = tool("btrfs inspect-internal dump-tree -t extent").arg(image).ok().stdout;
+    let (mut extents, mut groups, mut last_key) = (Vec::new(), Vec::new(), (0, 0));
+    for line in dump.lines().map(str::trim) {
+        let words: Vec<&str> = line.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect();
+        if let ["item", _, "key", start, kind @ ("EXTENT_ITEM" | "BLOCK_GROUP_ITEM"), length, ..] = words[..] {
+            last_key = (start.parse::<u64>().unwrap(), length.parse::<u64>().unwrap());
+            extents.extend((kind == "EXTENT_ITEM").then_some(last_key));
+        } else if line.starts_with("block group") && line.contains("flags DATA") {
+            groups.push(last_key);
+        }
+    }
+    let mut gaps = Vec::new();
+    for (start, length) in groups {
+        let mut reached = start;
+        let inside = extents.iter().filter(|extent| (start..start + length).contains(&extent.0));
+        for &(at, size) in inside.chain(&[(start + length, 0)]) {
+            gaps.extend((at > reached).then(|| at - reached));
+            reached = at + size;
+        }
+    }
+    gaps
+}
+
+#[test]
+fn btrfs_agrees_with_filefrag_and_its_extent_tree() {
+    need_root!("filefrag", "btrfs");
+    for (mkfs_options, mount_options, source) in
+        [("", "defaults", "free_space_tree"), ("-R ^free-space-tree", "nospace_cache", "extent_tree")]
+    {
+        let (disk, result) = aged("btrfs", 300, mkfs_options, mount_options);
+        let usage = tool("btrfs filesystem usage -b").arg(disk.path()).ok().stdout;
+        disk.unmount();
+        let (free, gaps) = (&result["free"], gaps_in_extent_tree(&disk.image()));
+        assert_eq!((&free["source"], &result["addresses"]), (&source.into(), &"logical".into()));
+        assert_eq!((number(&free["extents"]), number(&free["bytes"])), (gaps.len() as u64, gaps.iter().sum()));
+        assert_eq!(free["largest"].as_u64(), gaps.iter().max().copied());
+        assert_eq!(number(&free["unallocated_bytes"]), figure(&usage, "Device unallocated:"));
+        assert_eq!(result["disk_estimate"]["approximate"], true);
+    }
+}
+
+#[test]
+fn more_free_runs_than_one_reply_holds() {
+    need_root!("e2freefrag");
+    let mut disk = Disk::new("ext4", 64);
+    file_in_pieces(&disk.join("crumbs"), 2500);
+    disk.remount();
+    let theirs = tool("e2freefrag").arg(&disk.device).ok().stdout;
+    let extents = number(&scan(disk.path())["free"]["extents"]);
+    assert!(extents > 2048 && extents == figure(&theirs, "Num. free extent:"));
+}

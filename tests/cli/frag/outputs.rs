@@ -1,0 +1,74 @@
+//! The text, CSV and picture, and scanning an image.
+
+use std::fs::{self, File};
+use std::io::BufReader;
+
+use super::{allocate, file_in_pieces, number, scan};
+use crate::support::{Disk, FILESYSTEMS, fsage, read_json, tool, warning_codes};
+
+#[test]
+fn one_broken_file_stands_beside_a_fine_score() {
+    need_root!();
+    let disk = Disk::new("ext4", 100);
+    file_in_pieces(&disk.join("broken"), 149);
+    allocate(&File::create(disk.join("whole")).unwrap(), 0, 25 << 20).unwrap();
+    let run = |words| fsage(words).inside(disk.scratch.path()).ok().stdout;
+
+    let text = run("frag mnt --map map.png --out result.json --latency-log log.csv");
+    for part in
+        ["the worst in 149 pieces", "18: fine", "4 KiB  mnt/broken", "129-256", "███", "free-space score", "estimate"]
+    {
+        assert!(text.contains(part), "no '{part}' in {text}");
+    }
+    assert_eq!(run("frag mnt --format csv"), "fragments,amount\n1,1\n149,1\n");
+    assert!(!run("frag mnt --top 0").contains("mnt/broken"));
+    assert_eq!(fs::read_to_string(disk.scratch.join("log.csv")).unwrap().matches(",fiemap,").count(), 2);
+
+    let result = read_json(disk.scratch.join("result.json"));
+    let cells: String = result["map"]["rows"].as_array().unwrap().iter().map(|row| row.as_str().unwrap()).collect();
+    let picture = BufReader::new(File::open(disk.scratch.join("map.png")).unwrap());
+    let mut picture = png::Decoder::new(picture).read_info().unwrap();
+    let mut pixels = vec![0; picture.output_buffer_size().unwrap()];
+    picture.next_frame(&mut pixels).unwrap();
+    for (colour, letter, bytes) in
+        [(0, '.', number(&result["free"]["bytes"])), (1, 'c', 25 << 20), (2, 'F', 149 * 4096)]
+    {
+        let expected = bytes as f64 / f64::from(100 << 20) * cells.len() as f64;
+        assert!((cells.matches(letter).count() as f64 - expected).abs() < 3.0 + expected / 200.0, "{letter}");
+        // Six pixels a side for each cell, and the swatch in the legend.
+        assert_eq!(pixels.iter().filter(|&&pixel| pixel == colour).count(), cells.matches(letter).count() * 36 + 196);
+    }
+
+    // 148 gaps of one block: waited out by default, but seeks for a disk with tiny tracks.
+    let one = scan(disk.join("broken"));
+    assert_eq!((&one["disk_estimate"]["waited_gaps"], &one["extents"][148]["fragment"]), (&148.into(), &149.into()));
+    assert!((one["disk_estimate"]["relative_speed"].as_f64().unwrap() - 149.0 / 297.0).abs() < 1e-9);
+    assert_eq!(fsage("frag --disk-track 1k").arg(disk.join("broken")).json()["disk_estimate"]["seeks"], 148);
+    assert!(run("frag mnt/broken").contains("physical address"));
+}
+
+#[test]
+fn an_image_is_scanned_unchanged_even_after_a_crash() {
+    need_root!();
+    for filesystem in FILESYSTEMS {
+        let disk = Disk::new(filesystem, 300);
+        fs::write(disk.join("file"), [1; 50_000]).unwrap();
+        let mounted = scan(disk.path());
+        // Only the journal holds this, and a copy of a mounted image is what a power cut leaves.
+        let late = File::create(disk.join("late")).unwrap();
+        late.sync_all().unwrap();
+        drop(late);
+        tool("cp --sparse=always disk.img crashed.img").inside(disk.scratch.path()).ok();
+        disk.unmount();
+        for (name, warnings) in [("disk.img", vec![]), ("crashed.img", vec!["journal_not_replayed"])] {
+            let modified = || disk.scratch.join(name).metadata().unwrap().modified().unwrap();
+            let before = modified();
+            let result = fsage("frag --image").arg(name).inside(disk.scratch.path()).json();
+            assert_eq!((warning_codes(&result), modified()), (warnings, before), "{filesystem}");
+            assert_eq!((&result["options"]["image"], &result["env"]["filesystem"]), (&name.into(), &filesystem.into()));
+            assert!(name == "crashed.img" || result["files"]["bytes"] == mounted["files"]["bytes"]);
+            assert!(number(&result["free"]["bytes"]) > 0);
+        }
+        assert!(fsage("frag --no-sync").arg(disk.image()).run().stderr.contains("To look inside"));
+    }
+}
