@@ -1,5 +1,6 @@
 //! Traces a block device's requests in a tracefs instance of this process's own.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -18,10 +19,13 @@ const INSTANCE_PREFIX: &str = "fsage-";
 /// Shared among the CPUs. An event takes about 80 bytes.
 const BUFFER_KIB: usize = 16 * 1024;
 const DRAIN_GAP: Duration = Duration::from_millis(20);
+const ISSUE: &str = "block_rq_issue";
+const REQUEUE: &str = "block_rq_requeue";
+const BIO: &str = "block_bio_queue";
+/// How many requests back a requeue may reach.
+const REQUEUE_WINDOW: usize = 1024;
 
 pub struct Tracer {
-    /// What comes before a request's fields in a line of the trace.
-    marker: String,
     /// Where the partition starts on its disk.
     first_sector: u64,
     pipe: File,
@@ -99,7 +103,7 @@ impl Tracer {
             filter += &format!(" && sector >= {first_sector} && sector < {}", first_sector + sectors);
         }
         // Device-mapper and MD devices pass I/O on without making requests of it.
-        let event = if disk.join("mq").exists() { "block_rq_issue" } else { "block_bio_queue" };
+        let events: &[&str] = if disk.join("mq").exists() { &[ISSUE, REQUEUE] } else { &[BIO] };
 
         let instance = Instance::create()?;
         instance.set("tracing_on", "0")?;
@@ -115,11 +119,13 @@ impl Tracer {
         {
             let _ = instance.set(&format!("options/{option}"), value);
         }
-        instance.set(&format!("events/block/{event}/filter"), &filter)?;
-        instance.set(&format!("events/block/{event}/enable"), "1")?;
+        for event in events {
+            instance.set(&format!("events/block/{event}/filter"), &filter)?;
+            instance.set(&format!("events/block/{event}/enable"), "1")?;
+        }
         let pipe =
             File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(instance.path.join("trace_pipe"))?;
-        Ok(Self { marker: format!(": {event}: "), first_sector, pipe, _free_buffer: free_buffer, instance })
+        Ok(Self { first_sector, pipe, _free_buffer: free_buffer, instance })
     }
 
     /// Adds to `tally` what the device is asked for during `pass`. Returns the number of seeks.
@@ -140,6 +146,7 @@ impl Tracer {
 
     fn drain(&self, tally: &mut SeekTally, ended: Receiver<()>) -> Result<()> {
         let (mut pipe, mut line) = (BufReader::new(&self.pipe), Vec::new());
+        let mut issued = Issued { first_sector: self.first_sector, recent: VecDeque::new() };
         loop {
             let is_last_look = ended.recv_timeout(DRAIN_GAP) != Err(RecvTimeoutError::Timeout);
             loop {
@@ -150,21 +157,44 @@ impl Tracer {
                     }
                     _ => break,
                 }
-                if let Some(request) = parse(&String::from_utf8_lossy(&line), &self.marker, self.first_sector) {
+                if let Some(request) = issued.take_line(&String::from_utf8_lossy(&line)) {
                     tally.add(request);
                 }
                 line.clear();
             }
             if is_last_look {
+                issued.recent.into_iter().for_each(|request| tally.add(request));
                 return Ok(());
             }
         }
     }
 }
 
+/// A driver with a full queue hands a request back, and it is issued again. The disk sees it once.
+struct Issued {
+    first_sector: u64,
+    recent: VecDeque<DeviceRequest>,
+}
+
+impl Issued {
+    /// Returns a request that is too old to be handed back.
+    fn take_line(&mut self, line: &str) -> Option<DeviceRequest> {
+        let (event, request) = [ISSUE, REQUEUE, BIO].into_iter().find_map(|event| {
+            let (context, fields) = line.split_once(event)?;
+            Some((event, parse(context.strip_suffix(": ")?, fields.strip_prefix(": ")?, self.first_sector)?))
+        })?;
+        if event == REQUEUE {
+            let index = self.recent.iter().rposition(|issued| issued.offset == request.offset)?;
+            self.recent.remove(index);
+            return None;
+        }
+        self.recent.push_back(request);
+        (self.recent.len() > REQUEUE_WINDOW).then(|| self.recent.pop_front())?
+    }
+}
+
 /// `None` for what moves no data, such as a flush or a discard.
-fn parse(line: &str, marker: &str, first_sector: u64) -> Option<DeviceRequest> {
-    let (context, fields) = line.split_once(marker)?;
+fn parse(context: &str, fields: &str, first_sector: u64) -> Option<DeviceRequest> {
     let (before, after) = fields.split_once(" + ")?;
     let write = match before.split(' ').nth(1)?.trim_start_matches('F').chars().next()? {
         'R' => false,
@@ -186,18 +216,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_both_events_and_skips_what_moves_no_data() {
-        let issued = |fields| {
-            parse(&format!(" a + b-17 [001] ..... 12.500000: block_rq_issue: {fields}\n"), ": block_rq_issue: ", 8)
-        };
-        let request = DeviceRequest { seconds: 12.5, offset: 1024, length: 4096, write: false };
-        assert_eq!(issued("7,0 RA 4096 () 10 + 8 be,0,4 [a + b]"), Some(request));
-        assert_eq!(issued("7,0 FWSM 4096 () 10 + 8 [jbd2]"), Some(DeviceRequest { write: true, ..request }));
-        assert_eq!(issued("7,0 FF 0 () 0 + 0 [kworker]"), None);
-        assert_eq!(issued("7,0 DS 4096 () 10 + 8 [kworker]"), None);
-        assert_eq!(
-            parse("x-1 [000] 12.500000: block_bio_queue: 253,0 R 2 + 8 [x]\n", ": block_bio_queue: ", 0),
-            Some(request)
-        );
+    fn keeps_what_moves_data_and_counts_a_requeued_request_once() {
+        let mut issued = Issued { first_sector: 8, recent: VecDeque::new() };
+        for event in [
+            "block_rq_issue: 7,0 RA 4096 () 10 + 8 be,0,4 [a + b]",
+            "block_rq_issue: 7,0 FF 0 () 0 + 0 [kworker]",
+            "block_rq_issue: 7,0 DS 4096 () 10 + 8 [kworker]",
+            "block_rq_issue: 7,0 FWSM 512 () 18 + 1 [jbd2]",
+            "block_rq_requeue: 7,0 FWSM () 18 + 1 be,0,4 [0]",
+            "block_rq_issue: 7,0 FWSM 512 () 18 + 1 [kworker]",
+            "block_bio_queue: 253,0 R 8 + 2 [x]",
+        ] {
+            assert_eq!(issued.take_line(&format!(" a + b-17 [001] ..... 12.500000: {event}\n")), None);
+        }
+        let request = |offset, length, write| DeviceRequest { seconds: 12.5, offset, length, write };
+        assert_eq!(issued.recent, [request(1024, 4096, false), request(5120, 512, true), request(0, 1024, false)]);
     }
 }

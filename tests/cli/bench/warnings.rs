@@ -1,0 +1,105 @@
+//! Each warning, provoked on a real filesystem. `figures` shows that a sound run has none.
+
+use super::*;
+use crate::support::{Disk, Scratch};
+
+#[test]
+fn memory_is_not_taken_for_a_disk_in_any_format() {
+    need_root!();
+    let disk = Disk::new("tmpfs", 16);
+    let run = |words: &str| bench(disk.path(), "--size 4k --repeat 9").words(words);
+    let result = run("").json();
+    assert_eq!(
+        warning_codes(&result).into_iter().filter(|&code| code != "noisy").collect::<Vec<_>>(),
+        ["reads_cached", "short_run", "writes_cached"]
+    );
+    assert_eq!(
+        (&result["tests"][1]["fragments"][0], number(&result["tests"][1]["repeats"][0]["device_read_bytes"])),
+        (&Value::Null, 0)
+    );
+    assert!(run("--quiet").ok().stdout.contains("warning [reads_cached]: read: the device supplied 0.0%"));
+    let csv = run("--format csv").ok().stdout;
+    assert!(csv.lines().skip(1).all(|row| row.contains("reads_cached") == row.starts_with(",read,")), "{csv}");
+    assert_eq!(doubts(&run("--odirect").json()), ["direct_ignored", "reads_cached", "writes_cached"]);
+}
+
+#[test]
+fn o_direct_is_ignored_where_data_is_journalled() {
+    need_root!();
+    let disk = Disk::with_options("ext4", 32, "", "data=journal");
+    let result = bench(disk.path(), "--test write,read,files --size 256k --repeat 1 --odirect").json();
+    assert!(each(&result["tests"]).iter().all(|test| each(&test["warnings"]).contains(&"direct_ignored".into())));
+    assert!(!doubts(&result).contains(&"writes_cached"));
+}
+
+#[test]
+fn a_loop_device_without_direct_io_is_named() {
+    need_root!();
+    let disk = Disk::new("ext4", 32);
+    tool("losetup --direct-io=off").arg(&disk.device).ok();
+    assert_eq!(doubts(&bench(disk.path(), "--size 1M --repeat 1 --odirect").json()), ["loop_cached"]);
+
+    let memory = Disk::new("tmpfs", 64);
+    let on_tmpfs = fsage("bench --image a.img --image-size 32M --size 1M --repeat 1").inside(memory.path());
+    assert_eq!(doubts(&on_tmpfs.json()), ["loop_cached"]);
+}
+
+#[test]
+fn data_compresses_only_when_asked_to() {
+    need_root!();
+    let disk = Disk::with_options("btrfs", 128, "", "compress-force=zstd");
+    let run = |words: &str| bench(disk.path(), "--size 4M --block 4k --repeat 1").words(words).json();
+    for words in ["", "--verify", "--iodepth 4", "--test read,rewrite"] {
+        assert_eq!(doubts(&run(words)), [""; 0], "{words}");
+    }
+    let result = run("--compress-ratio 4");
+    assert_eq!((doubts(&result), &result["tests"][0]["fragments"][0]), (vec!["compressed"], &Value::Null));
+    let from_device = number(&result["tests"][1]["repeats"][0]["device_read_bytes"]);
+    assert!((MIB..3 * MIB / 2).contains(&from_device), "{from_device}");
+}
+
+#[test]
+fn unwritten_extents_and_holes_are_noticed() {
+    need_root!();
+    let disk = Disk::new("ext4", 32);
+    write_synced(&disk.join("real"), MIB);
+    let run = || bench(disk.path(), "--test tree --repeat 1 --odirect").json();
+    assert_eq!(doubts(&run()), ["metadata_cached"]);
+    for command in ["fallocate -l 3M", "truncate -s 3M"] {
+        tool(command).arg(disk.join("empty")).ok();
+        let result = run();
+        assert_eq!(doubts(&result), ["metadata_cached", "unwritten_extents"]);
+        let warnings = result["warnings"].to_string();
+        assert!(warnings.contains("75.0% of the data") && warnings.contains("age --materialize"), "{warnings}");
+        std::fs::remove_file(disk.join("empty")).unwrap();
+    }
+}
+
+#[test]
+fn a_restored_image_takes_new_files_and_owns_up_to_its_old_ones() {
+    need_root!("e2image", "btrfs-image");
+    for filesystem in ["ext4", "btrfs"] {
+        let mut disk = Disk::new(filesystem, 128);
+        write_synced(&disk.join("old"), 2 * MIB);
+        disk.unmount();
+        let scratch = Scratch::new();
+        let (dump, restored) = (scratch.join("dump"), scratch.join("restored"));
+        if filesystem == "ext4" {
+            tool("e2image -r").arg(disk.image()).arg(&restored).ok();
+        } else {
+            tool("btrfs-image").arg(disk.image()).arg(&dump).ok();
+            tool("btrfs-image -r").arg(&dump).arg(&restored).ok();
+        }
+        File::options().write(true).open(&restored).unwrap().set_len(128 * MIB).unwrap();
+        std::fs::rename(&restored, disk.image()).unwrap();
+        disk.mount();
+
+        let tree = bench(disk.path(), "--test tree --repeat 1");
+        if filesystem == "ext4" {
+            assert_eq!(doubts(&tree.json()), ["image_holes", "metadata_cached"]);
+        } else {
+            assert!(tree.exits(1).stderr.contains("restored from a metadata dump"));
+        }
+        assert_eq!(doubts(&bench(disk.path(), "--size 2M --repeat 1 --verify").json()), [""; 0]);
+    }
+}
