@@ -1,1 +1,75 @@
-//! The compare module.
+//! Compares results of one kind, each against the first.
+
+mod doubts;
+pub mod figures;
+mod fraggy;
+mod input;
+mod ior;
+mod throughput;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::result::{Env, RunResult, Saved};
+pub use figures::Figure;
+pub use input::{Input, Kind};
+pub use throughput::{Comparison, Difference, Verdict};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CompareBody {
+    pub options: Options,
+    pub kind: Kind,
+    /// For `bench`: each test of each result against the first result's.
+    pub comparisons: Vec<Comparison>,
+    /// Side by side, in the order of `options.results`.
+    pub figures: Vec<Figure>,
+    /// The outcome in plain sentences.
+    pub findings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    /// The results' names. The first is the baseline.
+    pub results: Vec<String>,
+}
+
+/// Compares saved results, each given with its name.
+pub fn of_saved<'a>(results: impl IntoIterator<Item = &'a (String, Saved)>) -> Result<RunResult<CompareBody>> {
+    let inputs = results.into_iter().map(|(name, saved)| Input::from_saved(name, saved));
+    compare(&inputs.collect::<Result<Vec<_>>>()?)
+}
+
+pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
+    let Some((baseline, others @ [_, ..])) = inputs.split_first() else {
+        refuse!("a comparison needs at least two results");
+    };
+    let (mut comparisons, mut findings, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for other in others {
+        if other.kind != baseline.kind {
+            let (first, second) = (baseline.kind.name(), other.kind.name());
+            refuse!(
+                "{} is a {first} result and {} is a {second} result: compare results of one kind",
+                baseline.name,
+                other.name
+            );
+        }
+        let against = format!("{} against {}", other.name, baseline.name);
+        if baseline.kind == Kind::Bench {
+            let matched = throughput::compare(baseline, other, &mut warnings)?;
+            findings.extend(matched.iter().map(|one| format!("{against}, {}: {}.", one.title(), one.sentence)));
+            comparisons.extend(matched);
+        } else if let Some(changes) = figures::layout_changes(&baseline.figures, &other.figures) {
+            findings.push(format!("{against}: {changes}."));
+        }
+        warnings.extend(doubts::between(baseline, other));
+    }
+    warnings.extend(inputs.iter().filter_map(doubts::carried));
+    let body = CompareBody {
+        options: Options { results: inputs.iter().map(|input| input.name.clone()).collect() },
+        kind: baseline.kind,
+        comparisons,
+        figures: figures::side_by_side(inputs),
+        findings,
+    };
+    Ok(RunResult { warnings, ..RunResult::new("compare", Env::of_machine(), body) })
+}

@@ -8,7 +8,6 @@ mod metadata;
 mod mount;
 
 use std::fs::File;
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -81,9 +80,4 @@ pub fn identify(image: &File) -> Option<Identity> {
 pub fn is_own(path: &Path) -> bool {
     path.is_file()
         && File::open(path).ok().and_then(|file| identify(&file)).is_some_and(|identity| identity.made_by_fsage)
-}
-
-/// Whether the mounted filesystem that holds `file` came from a dump.
-pub fn is_restored(file: impl AsFd) -> bool {
-    crate::sys::label::of(file).is_some_and(|label| label == RESTORED_LABEL.as_bytes())
 }

@@ -3,6 +3,7 @@
 //! The kernel drops the namespace with the process, and the loop device with
 //! the mount, so even kill -9 leaves neither.
 
+use std::cell::Cell;
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -41,8 +42,8 @@ pub struct Mounted {
 }
 
 impl Mounted {
-    /// Call it from the main thread before others start: only new threads and
-    /// children follow it into the namespace. `options` is as for `mount -o`.
+    /// Only the calling thread, and the threads and children that it starts
+    /// afterwards, see the mount. `options` is as for `mount -o`.
     pub fn new(file: &Path, access: Access, options: &str) -> Result<Self> {
         let name = show(file);
         if !crate::sys::is_root() {
@@ -150,8 +151,9 @@ pub(super) fn lock(backing: &File, name: &str) -> Result<()> {
 
 fn new_mount_point() -> Result<PathBuf> {
     static MADE: AtomicU32 = AtomicU32::new(0);
+    thread_local!(static ENTERED: Cell<bool> = const { Cell::new(false) });
     let number = MADE.fetch_add(1, Ordering::Relaxed);
-    if number == 0 {
+    if !ENTERED.replace(true) {
         unshare(CloneFlags::CLONE_NEWNS)?;
         mount(NO_TEXT, "/", NO_TEXT, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NO_TEXT)?;
         fs::create_dir_all(MOUNT_POINTS)?;

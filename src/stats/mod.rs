@@ -2,9 +2,6 @@
 //!
 //! All take finite values, and answer `None` where the test is not defined.
 
-// Until `compare` calls them.
-#![allow(unused_imports)]
-
 mod rank;
 mod ratio;
 mod shapiro;
@@ -24,12 +21,6 @@ fn sorted(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted
-}
-
-pub fn median(values: &[f64]) -> Option<f64> {
-    let sorted = sorted(values);
-    let upper = *sorted.get(sorted.len() / 2)?;
-    Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
 }
 
 /// The chance that a standard normal value lies above `z`.

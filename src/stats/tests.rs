@@ -28,7 +28,7 @@ fn p_values_equal_scipys() {
 
 #[test]
 fn empty_and_constant_samples_show_nothing() {
-    assert_eq!((median(&[]), mann_whitney_p(&[], &[1.0]), wilcoxon_p(&[], &[])), (None, None, None));
+    assert_eq!((shapiro_p(&[]), mann_whitney_p(&[], &[1.0]), wilcoxon_p(&[], &[])), (None, None, None));
     let same = [7.0; 20];
     assert_eq!((mann_whitney_p(&same, &same), wilcoxon_p(&same, &same)), (Some(1.0), Some(1.0)));
     assert_eq!((shapiro_p(&same), ratio_interval(&same, &same)), (None, Some([1.0, 1.0])));

@@ -5,7 +5,6 @@ pub mod buffer;
 pub mod child;
 pub mod fiemap;
 pub mod fsmap;
-pub mod label;
 pub mod loopdev;
 pub mod uring;
 

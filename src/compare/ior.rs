@@ -1,0 +1,78 @@
+//! Reads what IOR prints under `-O summaryFormat=JSON`.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Input, Kind};
+use crate::bench::{Test, TestResult};
+use crate::result::Warning;
+
+/// Parameters that name a run and do not shape it.
+const INCIDENTAL: [&str; 5] = ["testID", "refnum", "platform", "testFileName", "verbose"];
+
+/// The text from the summary's first line on. MPI and IOR itself may print warnings above it.
+pub fn find_summary(text: &str) -> Option<&str> {
+    let start = if text.trim_start().starts_with('{') { 0 } else { text.find("\n{")? };
+    Some(&text[start..]).filter(|json| json.contains("\"Began\"") && !json.contains("\"format_version\""))
+}
+
+pub fn read(name: &str, text: &str) -> Result<Input> {
+    let json = serde_json::Deserializer::from_str(text).into_iter::<Value>().next().unwrap_or(Ok(Value::Null));
+    let json = json.map_err(|error| bad_input!("{name} is a damaged IOR summary: {error}"))?;
+    let mut input = Input::new(name, "IOR", Kind::Bench);
+    // "Linux node7"
+    input.env.host = json["Machine"].as_str().and_then(|machine| machine.split_whitespace().nth(1)).map(str::to_owned);
+    for run in json["tests"].as_array().into_iter().flatten() {
+        for test in
+            tests_of(run).map_err(|key| bad_input!("{name} is a damaged IOR summary: {key} is missing or wrong"))?
+        {
+            if input
+                .tests
+                .iter()
+                .any(|known| (known.test, known.size, known.block) == (test.test, test.size, test.block))
+            {
+                let message = format!("it has more than one run of {}, and only the first is compared", test.title());
+                input.warnings.push(Warning::new("test_repeated", message));
+            } else {
+                input.tests.push(test);
+            }
+        }
+    }
+    if let Some(mut parameters) = json["tests"][0]["Parameters"].as_object().cloned() {
+        parameters.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
+        input.options = parameters.into();
+    }
+    input.checked()
+}
+
+/// Some versions of IOR quote their numbers.
+fn number(json: &Value) -> Option<f64> {
+    json.as_f64().or_else(|| json.as_str()?.trim().parse().ok()).filter(|number: &f64| number.is_finite())
+}
+
+/// Fails with the key at fault.
+fn tests_of(run: &Value) -> Result<Vec<TestResult>, &'static str> {
+    let parameters = &run["Parameters"];
+    let positive = |json: &Value, key: &'static str| number(&json[key]).filter(|&value| value >= 1.0).ok_or(key);
+    let is_set = |key: &str| number(&parameters[key]).is_some_and(|value| value != 0.0);
+    // As in fsage, the size is that of one file.
+    let sharers = if is_set("filePerProc") { 1.0 } else { positive(&run["Options"], "tasks")? };
+    let size = positive(parameters, "blockSize")? * positive(parameters, "segmentCount")? * sharers;
+    let block = positive(parameters, "transferSize")? as u64;
+    // Older versions put each repeat's rows in a list of their own.
+    let rows: Vec<&Value> = (run["Results"].as_array().ok_or("Results")?.iter())
+        .flat_map(|entry| entry.as_array().map_or(std::slice::from_ref(entry), Vec::as_slice))
+        .collect();
+    let mut tests = Vec::new();
+    for (access, in_order, at_random) in
+        [("write", Test::Write, Test::RandomWrite), ("read", Test::Read, Test::RandomRead)]
+    {
+        let rates = rows.iter().filter(|row| row["access"] == access).map(|row| number(&row["bwMiB"]).ok_or("bwMiB"));
+        let mib_per_s = rates.collect::<Result<Vec<_>, _>>()?;
+        if !mib_per_s.is_empty() {
+            let test = if is_set("randomOffset") { at_random } else { in_order };
+            tests.push(TestResult { test, size: Some(size as u64), block, mib_per_s, ..TestResult::default() });
+        }
+    }
+    Ok(tests)
+}

@@ -1,0 +1,47 @@
+use serde_json::{Value, json};
+
+use super::{AGED, FRESH, assert_near, figure, reads, save};
+use crate::support::{Scratch, fsage, warning_codes};
+
+/// Four tasks that share a file, 1 MiB each.
+fn ior_summary(rows: Value) -> String {
+    let parameters = json!({"filePerProc": 0, "segmentCount": 1, "transferSize": 262_144, "blockSize": 1_048_576});
+    let run = json!({"Parameters": parameters, "Options": {"tasks": 4}, "Results": rows});
+    serde_json::to_string_pretty(&json!({"Version": "4.0.0", "Began": "today", "tests": [run]})).unwrap()
+}
+
+#[test]
+fn iors_repeats_compare_with_its_own_and_with_fsages() {
+    let scratch = Scratch::new();
+    let repeat = |rate: f64| [json!({"access": "write", "bwMiB": 50}), json!({"access": "read", "bwMiB": rate})];
+    scratch.write("flat", ior_summary(FRESH.map(repeat).concat().into()));
+    scratch.write("nested", format!("WARNING: short run\n{}\ndone\n", ior_summary(json!(AGED.map(repeat)))));
+    scratch.write("broken", ior_summary(json!([{"access": "read", "bwMiB": "fast"}])));
+    save(&scratch, "own", "bench", reads(&AGED));
+
+    let result = fsage("compare flat nested own").inside(scratch.path()).json();
+    let sentences: Vec<&Value> = result["comparisons"].as_array().unwrap().iter().map(|one| &one["sentence"]).collect();
+    assert_eq!(sentences, ["no difference was shown in 5 repeats", "reads are 24% slower", "reads are 24% slower"]);
+    assert_eq!(warning_codes(&result), ["tests_unmatched", "programs_differ"]);
+    fsage("compare flat broken").inside(scratch.path()).refused("bwMiB");
+}
+
+#[test]
+fn fraggys_table_reads_alike_however_it_was_saved() {
+    let scratch = Scratch::new();
+    scratch.write("plain", "fragments,amount\n0,7\n1,1200\n2,290\n12,10\n");
+    for saved in [
+        "\u{feff}Scan of /home\r\n\r\nFragments;Amount\r\n1;1 200\r\n2;290,00\r\n;\r\n12;10\r\nTotal;1500\r\n",
+        "\"\",\"amount\",\"fragments\"\n\"1\",\"1,200\",1\n\"2\",2.9e+02,2\n\"3\",10,12\n",
+    ] {
+        scratch.write("saved", saved);
+        let result = fsage("compare plain saved").inside(scratch.path()).json();
+        assert_eq!(figure(&result, "files.count"), &json!([1500.0, 1500.0]));
+        assert_eq!(figure(&result, "files.fragments"), &json!([1900.0, 1900.0]));
+        assert_near(&figure(&result, "files.fragmented_share")[1], 0.2);
+    }
+    for row in ["1,1.200", "1,1,200", "1,-4", "1", "1,2.5"] {
+        scratch.write("saved", format!("fragments,amount\n2,5\n{row}\n"));
+        fsage("compare plain saved").inside(scratch.path()).refused("saved, line 3");
+    }
+}
