@@ -1,50 +1,44 @@
-//! Project chores: `cargo xtask --help`.
+//! Project chores. `peers` and `dist` are packages of their own, so that `test` need not build what they use.
 
-mod packages;
 mod test;
 
-use std::path::Path;
-use std::process::Command;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result};
 
-#[derive(Parser)]
-#[command(bin_name = "cargo xtask")]
-enum Chore {
-    /// Install what the tests need (as root), run them, and list any that were skipped
-    Test {
-        /// Passed on to cargo test
-        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-        arguments: Vec<String>,
-    },
-}
+const USAGE: &str = "\
+Usage: cargo xtask CHORE
 
-fn main() -> Result<()> {
-    match Chore::parse() {
-        Chore::Test { arguments } => test::run(&arguments),
-    }
-}
+Chores:
+  test [ARGUMENTS]  Install what the tests need (as root), run cargo test, and list any test that was skipped
+  peers [ROWS]      Run fsage and its peers in turn on fresh images, and print the ratios (see peers --help)
+  dist              Make a static binary, a .deb, man pages and completions in target/dist";
 
-fn project_root() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(project_root());
-    // What `cargo run` sets for this program would make build scripts run again.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
-            cargo.env_remove(name);
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first().map(|(chore, rest)| (chore.as_str(), rest)) {
+        Some(("test", rest)) => test::run(rest)?,
+        Some((chore @ ("peers" | "dist"), rest)) => {
+            let mut cargo = xtask::cargo();
+            cargo.args([
+                "run",
+                "--quiet",
+                "--locked",
+                "--package",
+                &format!("xtask-{chore}"),
+                "--example",
+                chore,
+                "--",
+            ]);
+            // Paths among the arguments are from where the user stands.
+            return Err(cargo.args(rest).current_dir(".").exec()).context("cannot run cargo");
+        }
+        Some(("help" | "-h" | "--help", _)) => println!("{USAGE}"),
+        _ => {
+            eprintln!("{USAGE}");
+            return Ok(ExitCode::from(2));
         }
     }
-    cargo
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed ({status})");
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -17,12 +17,12 @@ const NEEDS: &[(&str, &str)] = &[
 ];
 
 pub fn run(arguments: &[String]) -> Result<()> {
-    crate::packages::install(NEEDS)?;
+    xtask::packages::install(NEEDS)?;
     // A test that cannot run here adds a line to this file.
-    let skip_log = crate::project_root().join(format!("target/skipped-{}", std::process::id()));
-    std::fs::create_dir_all(crate::project_root().join("target"))?;
+    let skip_log = xtask::target_dir().join(format!("skipped-{}", std::process::id()));
+    std::fs::create_dir_all(xtask::target_dir())?;
     std::fs::write(&skip_log, "")?;
-    let tested = crate::run(crate::cargo().args(["test", "--locked"]).args(arguments).env("FSAGE_SKIP_LOG", &skip_log));
+    let tested = xtask::run(xtask::cargo().args(["test", "--locked"]).args(arguments).env("FSAGE_SKIP_LOG", &skip_log));
     let log = std::fs::read_to_string(&skip_log)?;
     std::fs::remove_file(&skip_log)?;
     let skipped: BTreeSet<&str> = log.lines().collect();

@@ -1,0 +1,137 @@
+//! The rows of `fsage age`.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xtask::output;
+
+use crate::bare::{self, Script};
+use crate::disk::Disk;
+use crate::lab::{Lab, MIB, Ran, alternate, number, tenfold, timed};
+use crate::table::{Line, Target};
+
+const AGRAWAL: &str = "age --yes --profile agrawal --fill 0.8 --sync-every never";
+
+fn ops_per_second(ran: &Ran) -> Result<f64> {
+    Ok(number(&ran.result, "/ops")? / number(&ran.result, "/seconds")?)
+}
+
+/// One loop makes the very calls that fsage does. Two share its capacity, each with a plan of its own.
+pub fn against_bare_loops(lab: &Lab, threads: u64) -> Result<Vec<Line>> {
+    let plan = |share: u64, seed: u64| format!("{AGRAWAL} --churn 4x --capacity {}M --seed {seed}", 1024 / share);
+    let script = |seed| {
+        let trace = format!("{threads}-{seed}.csv");
+        // The dry run is given a real filesystem, so that it sees room for the plan.
+        lab.fsage(&format!("{} --dry-run --trace {trace}", plan(threads, seed)), &Disk::sparse(lab, "ext4", 2)?.path)?;
+        Script::from_trace(&lab.scratch.join(trace))
+    };
+    let scripts = (1..=threads).map(script).collect::<Result<Vec<_>>>()?;
+    let (work, target) = match threads {
+        1 => ("age, 1 thread / a bare loop", 0.95),
+        _ => ("age, 2 threads / two bare loops", 0.9),
+    };
+    let line = |filesystem| {
+        let fresh = || Disk::sparse(lab, filesystem, 2);
+        let pairs = alternate(
+            lab.pairs,
+            || ops_per_second(&lab.fsage(&format!("{} --threads {threads}", plan(1, 1)), &fresh()?.path)?),
+            || bare::rate(&scripts, &fresh()?.path),
+        )?;
+        Ok(Line::new(format!("{work}, {filesystem}"), "ops/s", Target::AtLeast(target), pairs))
+    };
+    ["ext4", "xfs", "btrfs"].into_iter().map(line).collect()
+}
+
+/// Both write 1 GiB in files of 64 MiB, and are timed until it is on the device.
+pub fn against_fio(lab: &Lab) -> Result<Vec<Line>> {
+    let profile =
+        "format_version = 1\nworkload = 'histogram'\nsizes = [['64M', 1]]\ndepths = [[0, 1, 0]]\nages = [[1, 1]]\n";
+    std::fs::write(lab.scratch.join("large.toml"), profile)?;
+    let disk = Disk::dense(lab, 2)?;
+    let ours = || {
+        let words =
+            "age --yes --profile large.toml --backend write --sync-every never --capacity 1280M --fill 0.8 --churn 1G";
+        let result = lab.fsage(words, &disk.path)?.result;
+        let flushing = Instant::now();
+        disk.sync()?;
+        let seconds = number(&result, "/seconds")? + flushing.elapsed().as_secs_f64();
+        std::fs::remove_dir_all(disk.path.join("fsage-data"))?;
+        disk.sync()?;
+        Ok(number(&result, "/churn_bytes")? / MIB / seconds)
+    };
+    let theirs = || {
+        let words = "--rw=write --bs=1M --size=1G --nrfiles=16 --file_service_type=sequential --create_on_open=1";
+        let rate = lab.fio(words, &disk.path)?;
+        disk.sync().map(|()| rate)
+    };
+    let pairs = alternate(3 * lab.pairs, ours, theirs)?;
+    Ok(vec![Line::new("age, writing large files / buffered fio", "MiB/s", Target::AtLeast(0.9), pairs)])
+}
+
+pub fn planner(lab: &Lab) -> Result<Vec<Line>> {
+    // Room for the plan, without the time that mkfs.ext4 would take over it.
+    let disk = Disk::sparse(lab, "xfs", 600)?;
+    let plan = |capacity: &str| lab.fsage(&format!("{AGRAWAL} --dry-run --churn 2x --capacity {capacity}"), &disk.path);
+    let runs = alternate(lab.pairs, || plan("500G"), || plan("50G"))?;
+    let speeds = runs.iter().map(|(large, _)| Ok((ops_per_second(large)?, 2e6))).collect::<Result<_>>()?;
+    let peaks = runs.iter().map(|(large, _)| (large.peak_mib, 256.0)).collect();
+    let bounds = [
+        Line::new("age, planning 500 GiB / its bound", "ops/s", Target::AtLeast(1.0), speeds),
+        Line::new("age, planning 500 GiB / its bound", "MiB", Target::AtMost(1.0), peaks),
+    ];
+    Ok(bounds.into_iter().chain(tenfold("age, planning 500 GiB / 50 GiB", &runs)).collect())
+}
+
+/// Both have two threads, and churn 20 GiB twice over. Each is timed from its start to its exit.
+pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
+    let profile =
+        (geriatrix.ancestors().map(|folder| folder.join("profiles/agrawal")).find(|profile| profile.is_dir()))
+            .context("--geriatrix: no folder above it holds profiles/agrawal")?;
+    // Geriatrix drifts above its fill, and retries a full disk for ever.
+    let fresh = || Disk::sparse(lab, "ext4", 24);
+    let ours = || {
+        let ran = lab.fsage(&format!("{AGRAWAL} --capacity 20G --churn 2x --threads 2"), &fresh()?.path)?;
+        Ok(number(&ran.result, "/ops")? / ran.seconds)
+    };
+    let theirs = || {
+        let disk = fresh()?;
+        let words =
+            "-n 21474836480 -u 0.8 -r 1 -t 2 -i 2 -f 0 -p 0 -c 0 -q 0 -w 10 -b posix -x age.out -y size.out -z dir.out";
+        let mut command = lab.command(geriatrix, words);
+        for (flag, name) in [("-a", "age"), ("-s", "size"), ("-d", "dir")] {
+            command.arg(flag).arg(profile.join(format!("{name}_distribution.txt")));
+        }
+        let (printed, seconds) = timed(command.arg("-m").arg(&disk.path))?;
+        let ops = printed.lines().find_map(|line| line.trim().strip_prefix("Total number of operations = "));
+        Ok(ops.context("Geriatrix printed no count of operations")?.parse::<f64>()? / seconds)
+    };
+    let pairs = alternate(lab.pairs, ours, theirs)?;
+    Ok(vec![Line::new("age, 2 threads, 20 GiB / Geriatrix", "ops/s", Target::AtLeast(8.0), pairs)])
+}
+
+/// Both have one thread, the weights of fs-drift's sample table, and its default sizes and share of syncs.
+pub fn against_fs_drift(lab: &Lab, fs_drift: &Path) -> Result<Vec<Line>> {
+    std::fs::write(lab.scratch.join("table.csv"), "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
+    let fresh = || Disk::sparse(lab, "ext4", 8);
+    let ours = || {
+        let words = "age --yes --profile table.csv --duration 5s --sync-every never --set file_size=100k --set record_size=4k \
+                     --set max_files=20000 --set fsync_percent=20 --set fdatasync_percent=10";
+        ops_per_second(&lab.fsage(words, &fresh()?.path)?)
+    };
+    let theirs = || {
+        let disk = fresh()?;
+        let top = disk.path.join("fs-drift");
+        std::fs::create_dir(&top)?;
+        let words = "--workload-table table.csv --duration 5 --threads 1 --max-files 20000 --pause-between-ops 0 --output-json drift.json --top";
+        // Its log files go to TMPDIR.
+        output(lab.command(fs_drift, words).arg(top).env("TMPDIR", &lab.scratch))?;
+        let report: Value = serde_json::from_slice(&std::fs::read(lab.scratch.join("drift.json"))?)?;
+        let completed = |name| number(&report, &format!("/results/fsop-counters/{name}"));
+        let counts = ["sequentially_read", "created", "appended", "deleted", "renamed"].map(completed);
+        Ok(counts.into_iter().sum::<Result<f64>>()? / number(&report, "/results/elapsed")?)
+    };
+    let pairs = alternate(lab.pairs, ours, theirs)?;
+    Ok(vec![Line::new("age, fs-drift's sample table / fs-drift", "ops/s", Target::AtLeast(5.0), pairs)])
+}

@@ -1,0 +1,77 @@
+//! The rows of `fsage frag`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nix::fcntl::{FallocateFlags, fallocate};
+
+use crate::disk::Disk;
+use crate::lab::{Lab, Ran, alternate, number, tenfold, timed};
+use crate::table::{Line, Target};
+
+const FILES: u64 = 200_000;
+const FILES_A_FOLDER: u64 = 200;
+
+/// Makes `files` small files. One more for each ten is made and deleted, to scatter the free space.
+fn make_tree(disk: &Disk, files: u64) -> Result<PathBuf> {
+    let root = disk.path.join(files.to_string());
+    for index in 0..files / FILES_A_FOLDER {
+        let folder = root.join(format!("{}/{index}", index / 32));
+        fs::create_dir_all(&folder)?;
+        let made = 0..FILES_A_FOLDER / 10 * 11;
+        for number in made.clone() {
+            let length = 4096 * (1 + number % 4) as i64;
+            fallocate(File::create(folder.join(number.to_string()))?, FallocateFlags::empty(), 0, length)?;
+        }
+        made.step_by(11).try_for_each(|number| fs::remove_file(folder.join(number.to_string())))?;
+    }
+    disk.sync()?;
+    Ok(root)
+}
+
+fn scan(lab: &Lab, tree: &Path, files: u64) -> Result<Ran> {
+    let ran = lab.fsage("frag --no-free", tree)?;
+    ensure!(number(&ran.result, "/files/count")? == files as f64, "frag did not see all {files} files");
+    Ok(ran)
+}
+
+pub fn against_e2fsprogs(lab: &Lab) -> Result<Vec<Line>> {
+    let disk = Disk::sparse(lab, "ext4", 6)?;
+    let (tree, tenth) = (make_tree(&disk, FILES)?, make_tree(&disk, FILES / 10)?);
+    let ours = || Ok(FILES as f64 / scan(lab, &tree, FILES)?.seconds);
+    let shell = |script: &str| Ok(FILES as f64 / timed(lab.command("sh", "-c").args([script, "sh"]).arg(&tree))?.1);
+    let filefrag = || shell("find \"$1\" -type f -print0 | xargs -0 filefrag >/dev/null");
+
+    let cold =
+        alternate(lab.pairs, || disk.remount().and_then(|()| ours()), || disk.remount().and_then(|()| filefrag()))?;
+    let warm = alternate(lab.pairs, ours, filefrag)?;
+    let e4defrag = alternate(lab.pairs, ours, || shell("e4defrag -c \"$1\""))?;
+    scan(lab, &tenth, FILES / 10)?;
+    let scaled = alternate(lab.pairs, || scan(lab, &tree, FILES), || scan(lab, &tenth, FILES / 10))?;
+
+    // Scanning an empty folder leaves only the free space to do.
+    let empty = disk.path.join("lost+found");
+    let free_space = || {
+        let ran = lab.fsage("frag", &empty)?;
+        number(&ran.result, "/free/extents").map(|_| 1.0 / ran.seconds)
+    };
+    free_space()?;
+    let e2freefrag =
+        alternate(lab.pairs, free_space, || Ok(1.0 / timed(lab.command("e2freefrag", "").arg(&disk.device))?.1))?;
+
+    let lines = [
+        Line::new("frag, 200,000 files, warm / find and filefrag", "files/s", Target::AtLeast(2.0), warm),
+        Line::new("frag, 200,000 files, cold / find and filefrag", "files/s", Target::AtLeast(2.0), cold),
+        Line::new("frag, 200,000 files, warm / e4defrag -c", "files/s", Target::None, e4defrag),
+        Line::new("frag, free space / e2freefrag", "scans/s", Target::None, e2freefrag),
+    ];
+    Ok(lines.into_iter().chain(tenfold("frag, 200,000 files / 20,000", &scaled)).collect())
+}
+
+pub fn memory_on_millions(lab: &Lab) -> Result<Vec<Line>> {
+    let disk = Disk::sparse(lab, "ext4", 40)?;
+    let tree = make_tree(&disk, 10 * FILES)?;
+    let peak = scan(lab, &tree, 10 * FILES)?.peak_mib;
+    Ok(vec![Line::new("frag, 2 million files / its bound", "MiB", Target::AtMost(1.0), vec![(peak, 64.0)])])
+}

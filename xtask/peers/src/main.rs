@@ -1,0 +1,138 @@
+//! `cargo xtask peers`: fsage against the tools that it replaces, as ratios.
+
+mod age;
+mod bare;
+mod bench;
+mod disk;
+mod frag;
+mod lab;
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use lab::Lab;
+use table::Line;
+
+/// Each program that this runs, with its Debian package.
+const NEEDS: &[(&str, &str)] = &[
+    ("mkfs.ext4", "e2fsprogs"),
+    ("mkfs.xfs", "xfsprogs"),
+    ("mkfs.btrfs", "btrfs-progs"),
+    ("losetup", "mount"),
+    ("fio", "fio"),
+    ("time", "time"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Row {
+    /// age against a bare loop of the same system calls, on each filesystem
+    AgeLoop,
+    /// age with two threads against two bare loops side by side
+    AgeThreads,
+    /// age writing large files against fio
+    AgeWrite,
+    /// The planner's speed and memory, and both at ten times the capacity
+    AgePlan,
+    /// frag against filefrag, e4defrag -c and e2freefrag, and at ten times the files
+    Frag,
+    /// bench against fio, and its memory
+    Bench,
+    /// age against Geriatrix (only with --geriatrix)
+    Geriatrix,
+    /// age against fs-drift (only with --fs-drift)
+    FsDrift,
+    /// frag's memory on 2 million files (only when named: it takes minutes)
+    FragLarge,
+}
+
+/// Run fsage and its peers in turn on fresh loop images, and print the ratios (needs root)
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask peers")]
+struct Args {
+    /// What to measure [default: all that can run]
+    #[arg(value_enum)]
+    rows: Vec<Row>,
+
+    /// Runs of each side; the short runs against fio get three times as many
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    pairs: u16,
+
+    /// Measure this binary, in place of a new release build
+    #[arg(long, value_name = "PATH")]
+    fsage: Option<PathBuf>,
+
+    /// Geriatrix's binary, somewhere below the folder that holds its profiles
+    #[arg(long, value_name = "PATH", required_if_eq("rows", "geriatrix"))]
+    geriatrix: Option<PathBuf>,
+
+    /// fs-drift's installed program
+    #[arg(long, value_name = "PATH", required_if_eq("rows", "fs-drift"))]
+    fs_drift: Option<PathBuf>,
+
+    /// Where the image files go; it needs about 3 GiB
+    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
+    images: PathBuf,
+}
+
+fn program(flag: &str, path: Option<PathBuf>) -> Result<Option<PathBuf>> {
+    let Some(path) = path else { return Ok(None) };
+    ensure!(path.is_file(), "{flag} {} is not a program", path.display());
+    Ok(Some(std::path::absolute(path)?))
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    ensure!(xtask::packages::is_root(), "mounting the images needs root");
+    ensure!(args.images.is_dir(), "--images {} is not a directory", args.images.display());
+    let (geriatrix, fs_drift) = (program("--geriatrix", args.geriatrix)?, program("--fs-drift", args.fs_drift)?);
+    xtask::packages::install(NEEDS)?;
+    let fsage = match program("--fsage", args.fsage)? {
+        Some(fsage) => fsage,
+        None => {
+            xtask::run(xtask::cargo().args(["build", "--release", "--locked", "--package", "fsage"]))?;
+            xtask::target_dir().join("release/fsage")
+        }
+    };
+    let by_default = |row: &Row| match row {
+        Row::Geriatrix => geriatrix.is_some(),
+        Row::FsDrift => fs_drift.is_some(),
+        _ => *row != Row::FragLarge,
+    };
+    let rows = if args.rows.is_empty() {
+        Row::value_variants().iter().copied().filter(by_default).collect()
+    } else {
+        args.rows
+    };
+
+    let lab = Lab::enter(fsage, args.images, args.pairs.into())?;
+    let measure = |row| match row {
+        Row::AgeLoop => age::against_bare_loops(&lab, 1),
+        Row::AgeThreads => age::against_bare_loops(&lab, 2),
+        Row::AgeWrite => age::against_fio(&lab),
+        Row::AgePlan => age::planner(&lab),
+        Row::Frag => frag::against_e2fsprogs(&lab),
+        Row::Bench => bench::against_fio(&lab),
+        Row::Geriatrix => age::against_geriatrix(&lab, geriatrix.as_deref().context("give --geriatrix PATH")?),
+        Row::FsDrift => age::against_fs_drift(&lab, fs_drift.as_deref().context("give --fs-drift PATH")?),
+        Row::FragLarge => frag::memory_on_millions(&lab),
+    };
+    let mut lines: Vec<Line> = Vec::new();
+    let mut failed = Vec::new();
+    for row in rows {
+        let name = row.to_possible_value().context("a row has no name")?.get_name().to_owned();
+        eprintln!("Measuring {name}");
+        match measure(row) {
+            Ok(measured) => lines.extend(measured),
+            Err(error) => {
+                eprintln!("{name}: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+    print!("{}", table::render(&lines));
+    ensure!(failed.is_empty(), "could not measure: {}", failed.join(", "));
+    Ok(())
+}
