@@ -43,6 +43,7 @@ pub use reading::{DiskEstimate, DiskModel, TreeSummary};
 use roots::Exclusions;
 pub use roots::Roots;
 use survey::Survey;
+pub use verdict::verdict;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -149,7 +150,7 @@ pub fn scan(
     let files = has_layouts.then(|| ledger.files.finish());
     let interrupted = crate::interrupt::requested();
     let body = Scan {
-        verdict: verdict::verdict(files.as_ref(), free.as_ref()),
+        verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
         fill: space.fill(),

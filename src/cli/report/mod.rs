@@ -1,12 +1,59 @@
 //! `fsage report`.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 
 use crate::error::Exit;
+use crate::result::Saved;
+use crate::text::show;
 
+const EXAMPLES: &str = "\
+Results with the same --label describe one state, and share a row. Each state is compared with the
+first; with labels such as 'ext4 / aged', with the first of its group.
+
+Examples:
+  fsage report age.json frag.json -o report.html
+  fsage report fresh.json aged.json defragmented.json -o report.html --title 'Does e4defrag help?'";
+
+/// Turn saved results into one self-contained HTML page
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// JSON results of age, replay, merge, frag, bench or compare
+    #[arg(value_name = "RESULT", required = true)]
+    results: Vec<PathBuf>,
 
-pub fn run(_args: Args) -> Result<Exit> {
-    anyhow::bail!("fsage report is not built yet")
+    /// The page to write
+    #[arg(short, long, value_name = "FILE.html", alias = "output")]
+    out: PathBuf,
+
+    /// The page's heading
+    #[arg(long, value_name = "TEXT", default_value = "fsage report", allow_hyphen_values = true)]
+    title: String,
+
+    /// No notes on stderr
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let paths: Vec<&Path> = args.results.iter().map(PathBuf::as_path).collect();
+    crate::outfile::check_all(&[("-o", Some(&args.out))], &paths)?;
+    // `-o *.json`, with the page's name forgotten, would otherwise destroy the first result.
+    if args.out.is_file() && Saved::read(&args.out).is_ok() {
+        refuse!("-o {} is a result: give the page another name", show(&args.out));
+    }
+    let name = |path: &Path| {
+        let is_unique = paths.iter().filter(|other| other.file_name() == path.file_name()).count() == 1;
+        path.file_name().filter(|_| is_unique).map_or_else(|| show(path), show)
+    };
+    let results = paths.iter().map(|path| Ok((name(path), Saved::read(path)?))).collect::<Result<Vec<_>>>()?;
+    let page = crate::report::page(&args.title, &results, None)?;
+    crate::interrupt::check()?;
+    crate::outfile::replace(&args.out, page.as_bytes())?;
+    if !args.quiet {
+        super::terminal::say(&format!("wrote {}", show(&args.out)));
+    }
+    Ok(Exit::Done)
 }

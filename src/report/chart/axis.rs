@@ -1,0 +1,185 @@
+//! From values to positions, and the ticks along the way.
+
+use crate::units::{format_bytes, format_count, format_nanos};
+
+const WANTED_TICKS: f64 = 5.0;
+const LINE_HEIGHT: f64 = 16.0;
+/// Values beyond this, or on a log scale below its inverse, come only from damaged results.
+const LARGEST: f64 = 1e30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// The axis title names the unit.
+    Plain,
+    Share,
+    Bytes,
+    Nanos,
+}
+
+impl Unit {
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::Plain => number(value),
+            Self::Share => format!("{}%", number(value * 100.0)),
+            Self::Bytes => format_bytes(value.round() as u64),
+            Self::Nanos => format_nanos(value.round() as u64),
+        }
+    }
+}
+
+/// Three significant digits, or all the digits before the point.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        1e15.. => format!("{value:.1e}"),
+        100.0.. if value > 0.0 => format_count(value.round() as u64),
+        ..1e-9 => "0".to_owned(),
+        size => {
+            let decimals = (2.0 - size.log10().floor()).max(1.0) as usize;
+            format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    /// Starts at zero.
+    Linear,
+    Log,
+    /// Values are indices into the names.
+    Categories(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub title: String,
+    pub unit: Unit,
+    kind: Kind,
+}
+
+impl Axis {
+    pub fn linear(title: &str, unit: Unit) -> Self {
+        Self { title: title.to_owned(), unit, kind: Kind::Linear }
+    }
+
+    pub fn log(title: &str, unit: Unit) -> Self {
+        Self { title: format!("{title}, log scale"), unit, kind: Kind::Log }
+    }
+
+    pub fn categories(title: &str, names: Vec<String>) -> Self {
+        Self { title: title.to_owned(), unit: Unit::Plain, kind: Kind::Categories(names) }
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.kind == Kind::Log
+    }
+
+    pub fn can_show(&self, value: f64) -> bool {
+        (if self.is_log() { 1.0 / LARGEST } else { 0.0 }..=LARGEST).contains(&value)
+    }
+
+    /// Lays the axis from pixel `from` to `to`, with room for all of `values`.
+    pub fn fit(&self, values: impl Iterator<Item = f64>, from: f64, to: f64) -> Scale {
+        let shown = values.filter(|&value| self.can_show(value));
+        let (least, most) = shown.fold((LARGEST, 0.0_f64), |(least, most), value| (least.min(value), most.max(value)));
+        let most = if most > 0.0 { most } else { 1.0 };
+        let values = match &self.kind {
+            Kind::Linear => self.linear_ticks(most),
+            Kind::Log => self.log_ticks(least.min(most), most),
+            Kind::Categories(names) => {
+                let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+                // An axis that runs upwards has its names one above the other.
+                let each = if to < from { LINE_HEIGHT } else { super::LETTER_WIDTH * (longest + 1) as f64 };
+                let room = (to - from).abs() / each;
+                let every = (names.len() as f64 / room).ceil().max(1.0) as usize;
+                let ticks = names.iter().enumerate().step_by(every).map(|(index, name)| (index as f64, name.clone()));
+                let high = names.len().max(1) as f64 - 0.5;
+                return Scale { is_log: false, low: -0.5, high, from, to, ticks: ticks.collect() };
+            }
+        };
+        let (low, high) = (values[0], values[values.len() - 1]);
+        let ticks = values.into_iter().map(|value| (value, self.unit.format(value))).collect();
+        Scale { is_log: self.is_log(), low, high, from, to, ticks }
+    }
+
+    fn linear_ticks(&self, most: f64) -> Vec<f64> {
+        let rough = (most / WANTED_TICKS).max(1e-6);
+        let step = if self.unit == Unit::Bytes {
+            rough.log2().ceil().exp2().max(1.0)
+        } else {
+            let decade = 10_f64.powf(rough.log10().floor());
+            [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough * 0.999).unwrap_or(10.0) * decade
+        };
+        (0..=(most / step - 1e-9).ceil().max(1.0) as u32).map(|tick| f64::from(tick) * step).collect()
+    }
+
+    fn log_ticks(&self, least: f64, most: f64) -> Vec<f64> {
+        if self.unit != Unit::Bytes && most / least < 30.0 {
+            let decade = 10_f64.powf(least.log10().floor());
+            let ladder = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0].map(|step| step * decade);
+            let first = ladder.iter().rposition(|&tick| tick <= least).unwrap_or(0);
+            let last = ladder.iter().position(|&tick| tick >= most).unwrap_or(ladder.len() - 1);
+            return ladder[first..=last.max(first + 1)].to_vec();
+        }
+        let base: f64 = if self.unit == Unit::Bytes { 2.0 } else { 10.0 };
+        let first = (least.log(base) + 1e-9).floor();
+        let powers = ((most.log(base) - 1e-9).ceil() - first).max(1.0);
+        let stride = (powers / (WANTED_TICKS + 2.0)).ceil();
+        (0..=(powers / stride).ceil() as u32).map(|tick| base.powf(first + f64::from(tick) * stride)).collect()
+    }
+}
+
+pub struct Scale {
+    is_log: bool,
+    low: f64,
+    high: f64,
+    from: f64,
+    to: f64,
+    pub ticks: Vec<(f64, String)>,
+}
+
+impl Scale {
+    /// To a tenth of a pixel, which keeps the page small.
+    pub fn at(&self, value: f64) -> f64 {
+        let warp = |value: f64| if self.is_log { value.ln() } else { value };
+        let along = (warp(value) - warp(self.low)) / (warp(self.high) - warp(self.low));
+        super::tenths(self.from + along * (self.to - self.from))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(axis: Axis, values: &[f64]) -> Vec<String> {
+        axis.fit(values.iter().copied(), 0.0, 400.0).ticks.into_iter().map(|(_, label)| label).collect()
+    }
+
+    #[test]
+    fn ticks_are_round_in_their_unit() {
+        assert_eq!(labels(Axis::linear("", Unit::Share), &[0.79]), ["0%", "20%", "40%", "60%", "80%"]);
+        assert_eq!(labels(Axis::linear("", Unit::Bytes), &[3e6]), ["0 B", "1 MiB", "2 MiB", "3 MiB"]);
+        assert_eq!(labels(Axis::log("", Unit::Nanos), &[1500.0, 9e5]), ["1 µs", "10 µs", "100 µs", "1 ms"]);
+        assert_eq!(labels(Axis::log("", Unit::Plain), &[0.7, 1.0, 1.1]), ["0.5", "1", "2"]);
+        assert_eq!([1234.5, 0.012345, 10.0].map(number), ["1,235", "0.0123", "10"]);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn whatever_an_axis_can_show_lies_on_it(
+            powers in proptest::collection::vec(-40.0..40.0_f64, 0..4),
+            odd in proptest::num::f64::ANY,
+            is_log: bool,
+            is_bytes: bool,
+        ) {
+            let unit = if is_bytes { Unit::Bytes } else { Unit::Plain };
+            let axis = if is_log { Axis::log("", unit) } else { Axis::linear("", unit) };
+            let values: Vec<f64> = powers.iter().map(|&power| 10_f64.powf(power)).chain([odd]).collect();
+            let scale = axis.fit(values.iter().copied(), 0.0, 400.0);
+            proptest::prop_assert!((2..=10).contains(&scale.ticks.len()));
+            for value in values.into_iter().filter(|&value| axis.can_show(value)) {
+                proptest::prop_assert!((0.0..=400.0).contains(&scale.at(value)), "{value}");
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A histogram that changes over time.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use super::{Area, Axis, figure, swatch, tenths};
+
+const MOST_COLUMNS: usize = 120;
+/// The least share of each shade. Each is darker than the one before, in any kind of colour vision.
+const SHADES: [(f64, &str, &str); 6] = [
+    (0.0, "#f3ecb4", "under 1%"),
+    (0.01, "#b5d9a8", "1-5%"),
+    (0.05, "#62b6b0", "5-15%"),
+    (0.15, "#2f83b5", "15-30%"),
+    (0.3, "#27499a", "30-60%"),
+    (0.6, "#0c1b4d", "over 60%"),
+];
+
+/// Each column is where it ends along `x`, and its shares by row of `y`. `None` if there are no shares.
+pub fn heat_map(title: &str, note: &str, x: &Axis, y: &Axis, columns: &[(f64, Vec<(usize, f64)>)]) -> Option<Markup> {
+    let area = Area::USUAL;
+    let kept = columns.iter().rev().step_by(columns.len().div_ceil(MOST_COLUMNS).max(1)).rev();
+    let kept: Vec<_> = kept.filter(|(end, _)| x.can_show(*end)).collect();
+    let across = x.fit(kept.iter().map(|(end, _)| *end), area.left, area.right);
+    let up = y.fit(std::iter::empty(), area.bottom, area.top);
+    let mut paths: BTreeMap<usize, String> = BTreeMap::new();
+    let mut left = area.left;
+    for (end, shares) in kept {
+        // A sample at the very start still gets a sliver.
+        let right = tenths(across.at(*end).max(left + 2.0));
+        for &(row, share) in shares.iter().filter(|(_, share)| *share > 0.0) {
+            let shade = SHADES.iter().rposition(|&(least, ..)| share >= least).unwrap_or(0);
+            let (top, bottom) = (up.at(row as f64 + 0.5), up.at(row as f64 - 0.5));
+            *paths.entry(shade).or_default() += &format!("M{left} {top}H{right}V{bottom}H{left}z");
+        }
+        left = right;
+    }
+    let drawing = html! {
+        (area.y_axis(&y.title, &up))
+        (area.x_axis(&x.title, &across))
+        @for (&shade, path) in &paths { path d=(path) fill=(SHADES[shade].1) shape-rendering="crispEdges" {} }
+    };
+    let legend = html! { ul.legend { @for (_, colour, name) in SHADES { (swatch(colour, name)) } } };
+    (!paths.is_empty()).then(|| figure(title, note, html! { (area.svg(title, drawing)) (legend) }))
+}

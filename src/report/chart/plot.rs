@@ -1,0 +1,143 @@
+//! Lines, dots and bars on two axes.
+
+use maud::{Markup, html};
+
+use super::{Area, Axis, Scale, Style, figure, swatch, tenths};
+
+/// Longer series are thinned evenly.
+const MOST_POINTS: usize = 1000;
+/// Lines with more points than this get markers on only some.
+const MOST_MARKERS: usize = 24;
+const BACKDROP: &str = "#d4d4d4";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Line,
+    Dots,
+    /// Faint dots under a smoothed line.
+    Smoothed,
+    /// Side by side within each category.
+    Bars,
+    /// Wide grey bars behind the rest.
+    Backdrop,
+}
+
+pub struct Series {
+    pub name: String,
+    pub style: Style,
+    pub mark: Mark,
+    pub points: Vec<(f64, f64)>,
+}
+
+/// Leaves out what the axes cannot show. `None` if that is everything.
+pub fn plot(title: &str, note: &str, x: &Axis, y: &Axis, series: impl IntoIterator<Item = Series>) -> Option<Markup> {
+    let mut series: Vec<Series> = series.into_iter().collect();
+    for one in &mut series {
+        one.points.retain(|&(across, up)| x.can_show(across) && y.can_show(up));
+        one.points = thinned(&one.points, MOST_POINTS).collect();
+    }
+    series.retain(|one| !one.points.is_empty());
+    if series.is_empty() {
+        return None;
+    }
+    let area = Area::USUAL;
+    let points = || series.iter().flat_map(|one| &one.points);
+    let bars = series.iter().filter(|one| one.mark == Mark::Bars).count();
+    // The shortest bar needs some height on a log scale.
+    let footing = points().map(|point| point.1 * 0.9).filter(|_| bars > 0 && y.is_log());
+    let across = x.fit(points().map(|point| point.0), area.left, area.right);
+    let up = y.fit(points().map(|point| point.1).chain(footing), area.bottom, area.top);
+    let drawing = html! {
+        (area.y_axis(&y.title, &up))
+        (area.x_axis(&x.title, &across))
+        @for (place, one) in series.iter().enumerate() { (draw(one, (place, bars), &across, &up)) }
+    };
+    let legend = html! {
+        ul.legend {
+            @for one in &series {
+                @if matches!(one.mark, Mark::Bars | Mark::Backdrop) { (swatch(fill_of(one), &one.name)) } @else {
+                    li {
+                        svg viewBox="-4 -4 8 8" { path d=(one.style.markers([(0.0, 0.0)].into_iter())) fill=(fill_of(one)) {} }
+                        (one.name)
+                    }
+                }
+            }
+        }
+    };
+    Some(figure(title, note, html! { (area.svg(title, drawing)) (legend) }))
+}
+
+fn fill_of(series: &Series) -> &'static str {
+    if series.mark == Mark::Backdrop { BACKDROP } else { series.style.colour() }
+}
+
+/// At most about `most` of the points, the last among them.
+fn thinned(points: &[(f64, f64)], most: usize) -> impl Iterator<Item = (f64, f64)> {
+    points.iter().copied().rev().step_by(points.len().div_ceil(most).max(1)).rev()
+}
+
+fn draw(series: &Series, (place, bars): (usize, usize), across: &Scale, up: &Scale) -> Markup {
+    let pixels: Vec<(f64, f64)> = series.points.iter().map(|&(x, y)| (across.at(x), up.at(y))).collect();
+    let (colour, style) = (fill_of(series), series.style);
+    let line = |pixels: &[(f64, f64)]| {
+        let points: Vec<String> = pixels.iter().map(|(x, y)| format!("{x},{y}")).collect();
+        html! { polyline points=(points.join(" ")) stroke=(colour) {} }
+    };
+    let columns = |offset: f64, share: f64| {
+        let slot = 0.8 * (across.at(1.0) - across.at(0.0));
+        let (width, floor) = (tenths(slot * share), Area::USUAL.bottom);
+        let column =
+            |&(x, y): &(f64, f64)| format!("M{} {floor}V{y}h{width}V{floor}z", tenths(x + slot * (offset - 0.5)));
+        html! { path d=(pixels.iter().map(column).collect::<String>()) fill=(colour) stroke="#fff" stroke-width="0.5" {} }
+    };
+    html! {
+        g {
+            title { (series.name) }
+            @match series.mark {
+                Mark::Line => {
+                    (line(&pixels))
+                    path d=(style.markers(thinned(&pixels, MOST_MARKERS))) fill=(colour) {}
+                }
+                Mark::Dots => path d=(style.markers(pixels.iter().copied())) fill=(colour) opacity="0.85" {},
+                Mark::Smoothed => {
+                    path d=(style.markers(pixels.iter().copied())) fill=(colour) opacity="0.35" {}
+                    (line(&smoothed(&pixels)))
+                }
+                Mark::Bars => (columns(place as f64 / bars as f64, 1.0 / bars as f64)),
+                Mark::Backdrop => (columns(0.0, 1.0)),
+            }
+        }
+    }
+}
+
+/// A running mean with triangular weights over a fifth of the points. The window narrows
+/// at the ends to stay centred, so that a trend is not flattened there.
+fn smoothed(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
+    let smooth = |index: usize| {
+        let reach = points.len().div_ceil(10).min(index).min(points.len() - 1 - index);
+        let weighted =
+            (index - reach..=index + reach).map(|other| (reach + 1 - other.abs_diff(index)) as f64 * points[other].1);
+        (points[index].0, tenths(weighted.sum::<f64>() / ((reach + 1) * (reach + 1)) as f64))
+    };
+    (0..points.len()).map(smooth).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn smoothing_keeps_a_trend_and_damps_a_spike() {
+        let mut points: Vec<(f64, f64)> = (0..30).map(|step| (f64::from(step), f64::from(2 * step))).collect();
+        assert_eq!(smoothed(&points), points);
+        points[15].1 += 16.0;
+        assert_eq!(smoothed(&points)[15], (15.0, 34.0));
+    }
+
+    #[test]
+    fn thinning_keeps_the_final_state() {
+        let points: Vec<(f64, f64)> = (0..101).map(|step| (f64::from(step), 0.0)).collect();
+        let kept: Vec<_> = thinned(&points, 10).collect();
+        assert_eq!((kept.len(), kept[9]), (10, (100.0, 0.0)));
+    }
+}

@@ -1,0 +1,106 @@
+//! A named row for each thing compared: box plots, and values with their intervals.
+
+use maud::{Markup, html};
+
+use super::{Area, Axis, LETTER_WIDTH, Scale, Style, figure, tenths};
+
+const ROW_HEIGHT: f64 = 22.0;
+const LONGEST_NAME: usize = 36;
+const MOST_DOTS: usize = 30;
+
+pub enum Spread {
+    Repeats(Vec<f64>),
+    Interval { value: f64, ends: Option<[f64; 2]> },
+}
+
+pub struct Row {
+    pub name: String,
+    pub style: Style,
+    pub spread: Spread,
+}
+
+impl Row {
+    /// Sorted.
+    fn values(&self, axis: &Axis) -> Vec<f64> {
+        let mut values = match &self.spread {
+            Spread::Repeats(values) => values.clone(),
+            Spread::Interval { value, ends } => ends.iter().flatten().chain([value]).copied().collect(),
+        };
+        values.retain(|&value| axis.can_show(value));
+        values.sort_by(f64::total_cmp);
+        values
+    }
+}
+
+/// `reference` is marked with a line. `None` if no row has a value.
+pub fn row_chart(title: &str, note: &str, axis: &Axis, reference: Option<f64>, rows: &[Row]) -> Option<Markup> {
+    let rows: Vec<(&Row, Vec<f64>)> =
+        rows.iter().map(|row| (row, row.values(axis))).filter(|(_, values)| !values.is_empty()).collect();
+    let longest = rows.iter().map(|(row, _)| row.name.chars().count()).max()?.min(LONGEST_NAME);
+    let left = tenths(longest as f64 * LETTER_WIDTH + 16.0);
+    let area = Area { left, bottom: Area::USUAL.top + rows.len() as f64 * ROW_HEIGHT, ..Area::USUAL };
+    let values = rows.iter().flat_map(|(_, values)| values).copied();
+    let scale = axis.fit(values.chain(reference), area.left, area.right);
+    let drawing = html! {
+        (area.x_axis(&axis.title, &scale))
+        @if let Some(x) = reference.map(|value| scale.at(value)) { line.axis x1=(x) x2=(x) y1=(area.top) y2=(area.bottom) {} }
+        @for (index, (row, values)) in rows.iter().enumerate() {
+            @let y = area.top + (index as f64 + 0.5) * ROW_HEIGHT;
+            g {
+                title { (row.name) ": " (axis.unit.format(quantile(values, 0.5))) }
+                text x=(left - 8.0) y=(y + 4.0) text-anchor="end" { (shortened(&row.name)) }
+                (draw(row, values, &scale, y))
+            }
+        }
+    };
+    Some(figure(title, note, area.svg(title, drawing)))
+}
+
+fn draw(row: &Row, sorted: &[f64], scale: &Scale, y: f64) -> Markup {
+    let colour = row.style.colour();
+    let [least, lower, middle, upper, most] =
+        [0.0, 0.25, 0.5, 0.75, 1.0].map(|share| scale.at(quantile(sorted, share)));
+    html! {
+        path d={ "M" (least) " " (y - 3.0) "v6m0-3H" (most) "m0-3v6" } stroke=(colour) stroke-width="1.5" {}
+        @match row.spread {
+            Spread::Repeats(_) => {
+                rect x=(lower) y=(y - 7.0) width=(tenths(upper - lower).max(1.0)) height="14" fill=(colour) fill-opacity="0.4" stroke=(colour) {}
+                @for &value in sorted.iter().filter(|_| sorted.len() <= MOST_DOTS) {
+                    circle cx=(scale.at(value)) cy=(y) r="1.8" fill=(colour) {}
+                }
+                line x1=(middle) x2=(middle) y1=(y - 8.0) y2=(y + 8.0) stroke="#222" stroke-width="2" {}
+            }
+            Spread::Interval { .. } => circle cx=(middle) cy=(y) r="4" fill=(colour) {},
+        }
+    }
+}
+
+/// Interpolated, as R and NumPy do by default. `sorted` is not empty.
+fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let place = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    below + (above - below) * place.fract()
+}
+
+/// Keeps both ends, since names that share a start differ at the end.
+fn shortened(name: &str) -> String {
+    let letters: Vec<char> = name.chars().collect();
+    if letters.len() <= LONGEST_NAME {
+        return name.to_owned();
+    }
+    let half = LONGEST_NAME / 2;
+    letters[..half - 1].iter().chain(&['…']).chain(&letters[letters.len() - half..]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quartiles_by_hand() {
+        assert_eq!(
+            [0.0, 0.25, 0.5, 0.75, 1.0].map(|share| quantile(&[1.0, 2.0, 4.0, 8.0], share)),
+            [1.0, 1.75, 3.0, 5.0, 8.0]
+        );
+    }
+}

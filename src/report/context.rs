@@ -1,0 +1,81 @@
+//! Where the results were measured, and the reasons to doubt them. What many results share is said once.
+
+use maud::{Markup, html};
+
+use super::subjects::{Collection, distinct};
+use crate::result::{Env, Warning};
+
+const MOST_NAMED: usize = 4;
+
+fn names_in_brief<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names = distinct(names);
+    match names.split_at_checked(MOST_NAMED - 1) {
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+fn known(value: &Option<String>) -> &str {
+    value.as_deref().unwrap_or("unknown")
+}
+
+fn machine(env: &Env) -> String {
+    let cpus = env.cpus.map(|count| format!("{count} × ")).unwrap_or_default();
+    let (host, kernel, cpu, version) =
+        (known(&env.host), known(&env.kernel), known(&env.cpu), known(&env.fsage_version));
+    format!("Host {host}, Linux {kernel}, {cpus}{cpu}, fsage {version}")
+}
+
+pub fn environment(all: &Collection) -> Markup {
+    let machines = distinct(all.sources.iter().map(|(_, source)| machine(&source.env)));
+    html! {
+        @for text in &machines {
+            @let here: Vec<_> = all.sources.iter().filter(|(_, source)| machine(&source.env) == *text).collect();
+            @let started = here.iter().filter_map(|(_, source)| source.env.started.as_deref()).min();
+            p { (text) @if let Some(started) = started { ", from " (started) } "." }
+            @let mounted = here.iter().map(|(_, source)| &source.env).filter(|env| env.filesystem.is_some());
+            @let mounts = distinct(mounted.map(|env| (&env.filesystem, &env.mount_options)));
+            @if !mounts.is_empty() {
+                div.scroll { table.words {
+                    thead { tr { th { "results" } th { "filesystem" } th { "device" } th { "mount options" } } }
+                    tbody { @for mount in mounts {
+                        @let these = here.iter().filter(|(_, one)| (&one.env.filesystem, &one.env.mount_options) == mount);
+                        tr {
+                            td { (names_in_brief(these.clone().map(|(name, _)| name.as_str()))) }
+                            td { (known(mount.0)) }
+                            td { (names_in_brief(these.map(|(_, source)| known(&source.env.device)))) }
+                            td { (known(mount.1).replace(',', ", ")) }
+                        }
+                    } }
+                } }
+            }
+        }
+    }
+}
+
+/// An entry for each code. It shows the first message, and unfolds to the others.
+pub fn warnings(all: &Collection, doubts: &[Warning]) -> Vec<Markup> {
+    let own =
+        all.sources.iter().flat_map(|(name, source)| source.warnings.iter().map(move |one| (Some(name.as_str()), one)));
+    let every: Vec<(Option<&str>, &Warning)> = own.chain(doubts.iter().map(|doubt| (None, doubt))).collect();
+    let entry = |code: &String| {
+        let of_code = every.iter().filter(|(_, warning)| warning.code == *code);
+        let line = |message: &String| {
+            let names =
+                of_code.clone().filter(|(_, warning)| warning.message == *message).filter_map(|&(name, _)| name);
+            let names = names_in_brief(names);
+            if names.is_empty() { message.clone() } else { format!("{names}: {message}") }
+        };
+        let lines: Vec<String> =
+            distinct(of_code.clone().map(|(_, warning)| &warning.message)).into_iter().map(line).collect();
+        html! {
+            div.caution {
+                code { b { (code) } } " " (lines[0])
+                @if lines.len() > 1 {
+                    details { summary { (lines.len() - 1) " more" } ul { @for line in &lines[1..] { li { (line) } } } }
+                }
+            }
+        }
+    };
+    distinct(every.iter().map(|(_, warning)| &warning.code)).into_iter().map(entry).collect()
+}

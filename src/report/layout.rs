@@ -1,0 +1,84 @@
+//! Charts of how files and free space lie.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use maud::{Markup, html};
+
+use super::chart::{Axis, Mark, Unit, figure, plot, swatch};
+use super::subjects::Subject;
+use crate::frag::{Bucket, FileSummary};
+use crate::units::format_bytes;
+
+pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
+    let overlaid = [
+        fragments_a_file(subjects),
+        sizes(subjects, "Fragment sizes", "share of the files' bytes", |subject| {
+            Some(&subject.files()?.fragment_sizes)
+        }),
+        sizes(subjects, "Free-space run sizes", "share of the free bytes", |subject| Some(&subject.free()?.histogram)),
+        by_file_size(subjects),
+    ];
+    overlaid.into_iter().chain(subjects.iter().map(|subject| disk_map(subject))).flatten().collect()
+}
+
+fn fragments_a_file(subjects: &[&Subject]) -> Option<Markup> {
+    let groups = |subject: &Subject| subject.files().map(FileSummary::fragment_groups).unwrap_or_default();
+    let names = subjects.iter().map(|subject| groups(subject)).max_by_key(Vec::len)?.into_iter().map(|(name, _)| name);
+    let series = subjects.iter().map(|subject| {
+        let counts = groups(subject).into_iter().enumerate();
+        subject.series(Mark::Bars, counts.map(|(group, (_, files))| (group as f64, files as f64)))
+    });
+    let (x, y) = (Axis::categories("fragments in the file", names.collect()), Axis::log("files", Unit::Plain));
+    plot("Fragments a file", "", &x, &y, series)
+}
+
+/// The powers of two from the smallest bucket to the largest.
+pub fn powers_of<'a>(buckets: impl Iterator<Item = &'a Bucket> + Clone) -> Option<std::ops::RangeInclusive<u32>> {
+    let powers = buckets.filter_map(|bucket| bucket.min_bytes.checked_ilog2());
+    Some(powers.clone().min()?..=powers.max()?)
+}
+
+pub fn share_at(buckets: &[Bucket], power: u32) -> f64 {
+    buckets.iter().find(|bucket| bucket.min_bytes.checked_ilog2() == Some(power)).map_or(0.0, |bucket| bucket.share)
+}
+
+pub fn size_axis(title: &str, powers: std::ops::RangeInclusive<u32>) -> Axis {
+    Axis::categories(title, powers.map(|power| format_bytes(1 << power)).collect())
+}
+
+fn sizes(subjects: &[&Subject], title: &str, share: &str, of: fn(&Subject) -> Option<&Vec<Bucket>>) -> Option<Markup> {
+    let powers = powers_of(subjects.iter().filter_map(|subject| of(subject)).flatten())?;
+    let series = subjects.iter().filter_map(|subject| {
+        let buckets = of(subject).filter(|buckets| !buckets.is_empty())?;
+        let shares = powers.clone().enumerate().map(|(index, power)| (index as f64, share_at(buckets, power)));
+        Some(subject.series(Mark::Line, shares))
+    });
+    plot(title, "", &size_axis("size, up to twice this", powers.clone()), &Axis::linear(share, Unit::Share), series)
+}
+
+fn by_file_size(subjects: &[&Subject]) -> Option<Markup> {
+    let classes = |subject: &Subject| subject.files().map(|files| files.size_classes.clone()).unwrap_or_default();
+    let mut limits: Vec<u64> =
+        subjects.iter().flat_map(|subject| classes(subject)).map(|class| class.max_bytes.unwrap_or(u64::MAX)).collect();
+    limits.sort_unstable();
+    limits.dedup();
+    let series = subjects.iter().map(|subject| {
+        let shares = classes(subject).into_iter().map(|class| {
+            let place = limits.partition_point(|&limit| limit < class.max_bytes.unwrap_or(u64::MAX));
+            (place as f64, class.fragmented as f64 / class.count as f64)
+        });
+        subject.series(Mark::Line, shares)
+    });
+    let names = limits.iter().map(|&limit| if limit == u64::MAX { "larger".to_owned() } else { format_bytes(limit) });
+    let (x, y) = (Axis::categories("file size, up to", names.collect()), Axis::linear("files fragmented", Unit::Share));
+    plot("Fragmentation by file size", "", &x, &y, series)
+}
+
+fn disk_map(subject: &Subject) -> Option<Markup> {
+    let map = subject.scan()?.map.as_ref()?;
+    let title = format!("Disk map: {}", subject.name);
+    let picture = html! {
+        img src={ "data:image/png;base64," (BASE64_STANDARD.encode(map.bare_png().ok()?)) } alt=(title);
+        ul.legend { @for (kind, name) in map.legend() { (swatch(&format!("#{}", crate::text::hex(&kind.colour())), name)) } }
+    };
+    Some(figure(&title, &format!("{}, left to right and then down.", format_bytes(map.bytes)), picture))
+}

@@ -1,0 +1,185 @@
+//! Sorts results by what they describe. A scan and a benchmark with one label are of one subject.
+
+use anyhow::Result;
+use serde::de::IgnoredAny;
+
+use super::aging::Aging;
+use super::chart::{Mark, STYLES, Series, Style};
+use crate::bench::{BenchBody, TestResult};
+use crate::compare::{CompareBody, Input, Kind};
+use crate::frag::{FileSummary, FreeSummary, Scan};
+use crate::latency::Latencies;
+use crate::result::{RunResult, Saved};
+use crate::text::printable;
+
+/// Parts a label such as `ext4 / aged` into its group and its state.
+const SEPARATOR: &str = " / ";
+
+#[derive(Default)]
+pub struct Subject {
+    pub name: String,
+    /// Subjects are compared with the first of their group.
+    pub group: String,
+    pub style: Style,
+    pub age: Option<RunResult<Aging>>,
+    pub frag: Option<RunResult<Scan>>,
+    pub bench: Option<RunResult<BenchBody>>,
+    /// The same results as `compare` reads them, but for those that hold no measurement.
+    inputs: Vec<Input>,
+}
+
+impl Subject {
+    pub fn input(&self, kind: Kind) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.kind == kind)
+    }
+
+    pub fn scan(&self) -> Option<&Scan> {
+        self.frag.as_ref().map(|result| &result.body)
+    }
+
+    /// A scan's, or else those of the last sample.
+    pub fn files(&self) -> Option<&FileSummary> {
+        self.scan().and_then(|scan| scan.files.as_ref()).or(self.last_sample().and_then(|last| last.files.as_ref()))
+    }
+
+    pub fn free(&self) -> Option<&FreeSummary> {
+        self.scan().and_then(|scan| scan.free.as_ref()).or(self.last_sample().and_then(|last| last.free.as_ref()))
+    }
+
+    pub fn samples(&self) -> &[super::aging::Sample] {
+        self.age.as_ref().map_or(&[], |result| &result.body.samples)
+    }
+
+    fn last_sample(&self) -> Option<&super::aging::Sample> {
+        self.samples().last()
+    }
+
+    pub fn tests(&self) -> &[TestResult] {
+        self.bench.as_ref().map_or(&[], |result| &result.body.tests)
+    }
+
+    pub fn test(&self, title: &str) -> Option<&TestResult> {
+        self.tests().iter().find(|test| test.title() == title)
+    }
+
+    pub fn latencies(&self, kind: Kind) -> Option<&Latencies> {
+        match kind {
+            Kind::Age => self.age.as_ref().map(|result| &result.latency),
+            Kind::Frag => self.frag.as_ref().map(|result| &result.latency),
+            Kind::Bench => self.bench.as_ref().map(|result| &result.latency),
+        }
+    }
+
+    pub fn series(&self, mark: Mark, points: impl IntoIterator<Item = (f64, f64)>) -> Series {
+        Series { name: self.name.clone(), style: self.style, mark, points: points.into_iter().collect() }
+    }
+}
+
+pub struct Collection {
+    /// Those of one group follow each other.
+    pub subjects: Vec<Subject>,
+    pub comparisons: Vec<(String, RunResult<CompareBody>)>,
+    /// Every result by name, for its environment and warnings.
+    pub sources: Vec<(String, RunResult<IgnoredAny>)>,
+}
+
+impl Collection {
+    pub fn read(results: &[(String, Saved)]) -> Result<Self> {
+        let mut all = Self { subjects: Vec::new(), comparisons: Vec::new(), sources: Vec::new() };
+        for (fallback, saved) in results {
+            let source = saved.decode::<IgnoredAny>()?;
+            let label = source.label.as_deref().filter(|label| !label.trim().is_empty());
+            let label = printable(label.unwrap_or(fallback));
+            let kind = match saved.command.as_str() {
+                "age" | "replay" | "merge" => Some(Kind::Age),
+                "frag" => Some(Kind::Frag),
+                "bench" => Some(Kind::Bench),
+                "compare" => None,
+                other => refuse!(
+                    "{fallback} is a {other} result: a report shows those of age, replay, merge, frag, bench and compare"
+                ),
+            };
+            let name = match kind {
+                Some(kind) => all.add(&label, kind, saved)?,
+                None => {
+                    all.comparisons.push((label.clone(), saved.decode()?));
+                    label
+                }
+            };
+            all.sources.push((name, source));
+        }
+        all.arrange();
+        Ok(all)
+    }
+
+    /// Returns the subject's name, which is numbered if the label had a result of this kind already.
+    fn add(&mut self, label: &str, kind: Kind, saved: &Saved) -> Result<String> {
+        let is_taken = |name: &str| self.subjects.iter().any(|one| one.name == name && one.latencies(kind).is_some());
+        let mut name = label.to_owned();
+        for number in 2.. {
+            if !is_taken(&name) {
+                break;
+            }
+            name = format!("{label} ({number})");
+        }
+        let index = self.subjects.iter().position(|subject| subject.name == name).unwrap_or_else(|| {
+            let group = label.rsplit_once(SEPARATOR).map_or("", |(group, _)| group).to_owned();
+            self.subjects.push(Subject { name: name.clone(), group, ..Subject::default() });
+            self.subjects.len() - 1
+        });
+        let subject = &mut self.subjects[index];
+        match kind {
+            Kind::Age => subject.age = Some(saved.decode()?),
+            Kind::Frag => subject.frag = Some(saved.decode()?),
+            Kind::Bench => subject.bench = Some(saved.decode()?),
+        }
+        subject.inputs.extend(Input::from_saved(&name, saved));
+        Ok(name)
+    }
+
+    fn arrange(&mut self) {
+        let groups = distinct(self.subjects.iter().map(|subject| subject.group.clone()));
+        if groups.len() == self.subjects.len() {
+            // Groups of one would leave nothing to compare.
+            self.subjects.iter_mut().for_each(|subject| subject.group.clear());
+        }
+        self.subjects.sort_by_key(|subject| groups.iter().position(|group| *group == subject.group));
+        let sizes: Vec<usize> = self.panels().iter().map(|(_, subjects)| subjects.len()).collect();
+        let styles = sizes.into_iter().flat_map(|size| (0..size).map(Style));
+        self.subjects.iter_mut().zip(styles).for_each(|(subject, style)| subject.style = style);
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &[Subject]> {
+        self.subjects.chunk_by(|one, next| one.group == next.group)
+    }
+
+    /// Sets of subjects few enough to share a chart, each with a name.
+    pub fn panels(&self) -> Vec<(String, Vec<&Subject>)> {
+        if self.subjects.len() <= STYLES {
+            return vec![(String::new(), self.subjects.iter().collect())];
+        }
+        let mut panels = Vec::new();
+        for group in self.groups() {
+            for part in group.chunks(group.len().div_ceil(group.len().div_ceil(STYLES))) {
+                let name = match part {
+                    [only] => only.name.clone(),
+                    [first, ..] if part.len() == group.len() && !first.group.is_empty() => first.group.clone(),
+                    _ => format!("{} to {}", part[0].name, part[part.len() - 1].name),
+                };
+                panels.push((name, part.iter().collect()));
+            }
+        }
+        panels
+    }
+}
+
+/// In the order of first appearance.
+pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
