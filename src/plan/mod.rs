@@ -3,13 +3,21 @@
 
 mod budget;
 mod dice;
+pub mod drift;
+pub mod git;
 pub mod histogram;
+mod interleave;
 mod ledger;
+mod mail;
 pub mod model;
 mod op;
 pub mod path;
+mod pvr;
+mod rounds;
+mod sizes;
 #[cfg(test)]
 pub mod testing;
+mod turnover;
 mod workloads;
 
 use anyhow::Result;

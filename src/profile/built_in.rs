@@ -7,5 +7,20 @@ macro_rules! embed {
 }
 
 /// Each name with its TOML.
-pub const BUILT_IN: &[(&str, &str)] =
-    embed!["agrawal", "douceur", "meyer", "wang_os", "wang_lanl", "dabre", "pramod", "grundman"];
+pub const BUILT_IN: &[(&str, &str)] = embed![
+    "agrawal",
+    "douceur",
+    "meyer",
+    "wang_os",
+    "wang_lanl",
+    "dabre",
+    "pramod",
+    "grundman",
+    "fs-drift",
+    "fsfb",
+    "git",
+    "pvr",
+    "refill",
+    "mail",
+    "interleave"
+];

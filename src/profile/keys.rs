@@ -179,3 +179,21 @@ pub fn switch(text: &str) -> Result<bool, String> {
         _ => Err(format!("'{text}' is neither true nor false")),
     }
 }
+
+/// A fraction above zero.
+pub fn parse_share(text: &str) -> Result<f64, String> {
+    match crate::units::parse_fraction(text)? {
+        0.0 => Err("it must be above zero".to_owned()),
+        share => Ok(share),
+    }
+}
+
+/// Reads `auto` as `None`.
+pub fn or_auto<T>(parser: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Option<T>, String> {
+    move |text| {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(None);
+        }
+        parser(text).map(Some).map_err(|fault| format!("{fault}, or auto"))
+    }
+}

@@ -2,8 +2,10 @@
 //! workload's built-in profile, the user's file, and `--set`.
 
 mod built_in;
+mod drift_table;
 pub mod geriatrix;
 mod keys;
+pub mod repository;
 mod settings;
 pub mod toml_form;
 
@@ -12,7 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use built_in::BUILT_IN;
-pub use keys::{Keys, StoredKeys, Value, number, switch, weight, whole};
+pub use keys::{Keys, StoredKeys, Value, number, or_auto, parse_share, switch, weight, whole};
 pub use settings::{Amount, Backend, Churn, SyncEvery, parse_fill};
 
 use crate::plan::{WORKLOADS, Workload};
@@ -45,14 +47,21 @@ pub fn built_in(name: &Path) -> Option<(&'static str, &'static str)> {
 }
 
 impl Profile {
-    /// `source` is a built-in's name, a TOML file or a Geriatrix folder. `assignments` are `--set`'s.
+    /// `source` is a built-in's name, a TOML file, an fs-drift table or a Geriatrix folder.
+    /// `assignments` are `--set`'s.
     pub fn load(source: &Path, assignments: &[String]) -> Result<Self> {
         let mut warnings = Vec::new();
         let (name, keys) = match built_in(source) {
             Some((name, text)) => (name.to_owned(), toml_form::parse(text, name)?),
             None if source.is_dir() => (encode_path(source), geriatrix::read(source, &mut warnings)?),
             None if source.exists() => {
-                (encode_path(source), toml_form::parse(&read_file(source, LARGEST_FILE)?, &show(source))?)
+                let text = read_file(source, LARGEST_FILE)?;
+                let keys = if drift_table::is_table(source, &text) {
+                    drift_table::read(&text, &show(source), &mut warnings)?
+                } else {
+                    toml_form::parse(&text, &show(source))?
+                };
+                (encode_path(source), keys)
             }
             None => {
                 let names: Vec<&str> = BUILT_IN.iter().map(|&(name, _)| name).collect();

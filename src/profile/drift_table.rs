@@ -1,0 +1,109 @@
+//! Reads an fs-drift workload table: rows of `operation,weight`, as typed or as a spreadsheet saves them.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::keys::{Keys, Value, weight};
+use crate::plan::drift::MIX;
+use crate::result::Warning;
+use crate::text::printable;
+
+/// Read so that the workload can refuse it by name.
+const RAW_DEVICE_ONLY: &str = "random_discard";
+
+/// Goes by the file's name where that says, and else by whether it has a row and no TOML assignment.
+pub fn is_table(path: &Path, text: &str) -> bool {
+    let has_extension = |wanted: &str| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
+    let lines = || text.lines().map(without_comment);
+    let is_row = |line: &str| cells(line).first().is_some_and(|name| operation(name).is_some());
+    has_extension("csv")
+        || has_extension("tsv")
+        || (!has_extension("toml") && lines().any(is_row) && !lines().any(|line| line.contains('=')))
+}
+
+fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default()
+}
+
+/// The cells that are not empty. No name or weight holds a separator, except a decimal comma.
+fn cells(line: &str) -> Vec<String> {
+    let separator = [';', '\t', '|', ','].into_iter().find(|&separator| line.trim().contains(separator));
+    let mut is_quoted = false;
+    let cells = line.split(|character: char| {
+        is_quoted ^= character == '"';
+        !is_quoted && separator.map_or(character.is_whitespace(), |separator| character == separator)
+    });
+    let bare = |cell: &str| cell.trim_matches(|c: char| c.is_whitespace() || "\"',".contains(c)).to_owned();
+    cells.map(bare).filter(|cell| !cell.is_empty()).collect()
+}
+
+fn operations() -> impl Iterator<Item = &'static str> {
+    MIX.iter().map(|kind| kind.name())
+}
+
+fn operation(cell: &str) -> Option<&'static str> {
+    let spelled = cell.to_lowercase().replace(['-', ' '], "_");
+    operations().chain([RAW_DEVICE_ONLY]).find(|&name| name == spelled)
+}
+
+/// Reads `0,5` as a half, but not `1,000`, which may be one or a thousand.
+fn with_decimal_point(cell: &str) -> Result<String, String> {
+    match cell.split_once(',') {
+        Some((whole, decimals)) if decimals.len() == 3 && whole != "0" => {
+            Err(format!("the comma in '{cell}' may mark decimals or thousands: write the weight without it"))
+        }
+        _ => Ok(cell.replacen(',', ".", 1)),
+    }
+}
+
+pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Keys> {
+    let mut keys = Keys::new(source);
+    let mut has_rows = false;
+    for (number, line) in (1_usize..).zip(text.lines()) {
+        let origin = format!("{source} line {number}");
+        let row = cells(without_comment(line));
+        let Some((first, rest)) = row.split_first() else { continue };
+        let is_number = |cell: &String| cell.replacen(',', ".", 1).parse::<f64>().is_ok();
+        let name = match operation(first) {
+            Some(name) => name,
+            // A title or a header.
+            None if !has_rows && !rest.first().is_some_and(is_number) => continue,
+            None if rest.is_empty() => {
+                let message = format!("{origin} is no row, so it is skipped: '{}'", printable(first));
+                warnings.push(Warning::new("profile_row_skipped", message));
+                continue;
+            }
+            None => {
+                let known: Vec<&str> = operations().collect();
+                refuse!("{origin}: '{}' is not one of the operations {}", printable(first), known.join(", "))
+            }
+        };
+        let cell = match rest {
+            [] => refuse!("{origin}: {name} has no weight. A row is operation,weight"),
+            [_, next, ..] if is_number(next) => {
+                refuse!("{origin}: {name} has two numbers. A row is operation,weight, with a decimal point as in 0.5")
+            }
+            [cell, ..] => Value::text(cell, &origin).parse(with_decimal_point)?,
+        };
+        let value = Value::text(&cell, &origin);
+        value.parse(weight)?;
+        if let Some(earlier) = keys.set(&format!("weights.{name}"), value) {
+            let message =
+                format!("{origin} repeats {name} from {}: like fs-drift, fsage takes the last", earlier.origin);
+            warnings.push(Warning::new("profile_row_repeated", message));
+        }
+        has_rows = true;
+    }
+    if !has_rows {
+        refuse!("{source} has no row of operation,weight, such as create,4");
+    }
+    let mut rest = Keys::new(source);
+    rest.set("workload", Value::text("fs-drift", source));
+    rest.set("description", Value::text("An fs-drift workload table", source));
+    for name in operations() {
+        rest.set(&format!("weights.{name}"), Value::text("0", source));
+    }
+    keys.inherit(rest);
+    Ok(keys)
+}
