@@ -20,6 +20,8 @@ mod latency;
 mod mounts;
 mod outfile;
 mod plan;
+#[doc(hidden)]
+pub mod planner_bench;
 mod profile;
 mod report;
 mod result;

@@ -47,28 +47,37 @@ fn operation(cell: &str) -> Option<&'static str> {
     operations().chain([RAW_DEVICE_ONLY]).find(|&name| name == spelled)
 }
 
-/// Reads `0,5` as a half, but not `1,000`, which may be one or a thousand.
-fn with_decimal_point(cell: &str) -> Result<String, String> {
-    match cell.split_once(',') {
-        Some((whole, decimals)) if decimals.len() == 3 && whole != "0" => {
-            Err(format!("the comma in '{cell}' may mark decimals or thousands: write the weight without it"))
-        }
-        _ => Ok(cell.replacen(',', ".", 1)),
+/// A weight as Rust reads one. `1,000` may be one or a thousand, and so may `1.000` beside decimal commas.
+fn plain_number(cell: &str, has_decimal_commas: bool) -> Result<String, String> {
+    let marks: &[char] = if has_decimal_commas { &[',', '.'] } else { &[','] };
+    if cell.split_once(marks).is_some_and(|(whole, decimals)| decimals.len() == 3 && whole != "0") {
+        return Err(format!("the mark in '{cell}' may set off decimals or thousands: write it as in 1200 or 1.2"));
     }
+    let is_grouped = cell.split(' ').skip(1).all(|group| group.split([',', '.']).next().map(str::len) == Some(3));
+    let plain = cell.replacen(',', ".", 1);
+    Ok(if is_grouped { plain.replace(' ', "") } else { plain })
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.replacen(',', ".", 1).parse::<f64>().is_ok()
 }
 
 pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Keys> {
     let mut keys = Keys::new(source);
     let mut has_rows = false;
-    for (number, line) in (1_usize..).zip(text.lines()) {
+    let rows: Vec<Vec<String>> = text.lines().map(|line| cells(without_comment(line))).collect();
+    let has_decimal_commas = rows.iter().flatten().any(|cell| cell.contains(',') && is_number(cell));
+    for (number, mut row) in (1_usize..).zip(rows) {
         let origin = format!("{source} line {number}");
-        let row = cells(without_comment(line));
+        if matches!(&row[..], [first, second] if is_number(first) && !is_number(second)) {
+            row.swap(0, 1);
+        }
         let Some((first, rest)) = row.split_first() else { continue };
-        let is_number = |cell: &String| cell.replacen(',', ".", 1).parse::<f64>().is_ok();
         let name = match operation(first) {
             Some(name) => name,
             // A title or a header.
-            None if !has_rows && !rest.first().is_some_and(is_number) => continue,
+            None if !has_rows && !rest.first().is_some_and(|cell| is_number(cell)) => continue,
+            None if first.eq_ignore_ascii_case("total") => continue,
             None if rest.is_empty() => {
                 let message = format!("{origin} is no row, so it is skipped: '{}'", printable(first));
                 warnings.push(Warning::new("profile_row_skipped", message));
@@ -84,7 +93,7 @@ pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Key
             [_, next, ..] if is_number(next) => {
                 refuse!("{origin}: {name} has two numbers. A row is operation,weight, with a decimal point as in 0.5")
             }
-            [cell, ..] => Value::text(cell, &origin).parse(with_decimal_point)?,
+            [cell, ..] => Value::text(cell, &origin).parse(|cell| plain_number(cell, has_decimal_commas))?,
         };
         let value = Value::text(&cell, &origin);
         value.parse(weight)?;

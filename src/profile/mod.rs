@@ -5,6 +5,7 @@ mod built_in;
 mod drift_table;
 pub mod geriatrix;
 mod keys;
+pub mod learn;
 pub mod repository;
 mod settings;
 pub mod toml_form;

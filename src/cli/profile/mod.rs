@@ -1,22 +1,26 @@
 //! `fsage profile`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
 
 use super::output::{Format, print};
 use super::table::{csv, table};
-use super::terminal::{harmless, say};
+use super::terminal::{Terminal, harmless, say};
+use crate::console::Console;
 use crate::error::Exit;
+use crate::outfile;
 use crate::profile::{self, BUILT_IN, Profile, toml_form};
+use crate::text::show;
 
 const EXAMPLES: &str = "\
 Examples:
   fsage profile list
-  fsage profile show agrawal > mine.toml";
+  fsage profile show agrawal > mine.toml
+  fsage profile learn /srv/data -o data.toml";
 
-/// List and show aging profiles
+/// List, show and learn aging profiles
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -37,12 +41,28 @@ enum Action {
         after_help = "Examples:\n  fsage profile show agrawal > mine.toml\n  fsage profile show geriatrix/profiles/meyer"
     )]
     Show {
-        /// A built-in name, a file, or a Geriatrix profile folder
+        /// A built-in name, a TOML file, an fs-drift table, or a Geriatrix profile folder
         profile: PathBuf,
 
         /// Override one of the profile's keys
         #[arg(long, value_name = "KEY=VALUE")]
         set: Vec<String>,
+    },
+    /// Write a histogram profile of a real tree: its sizes, depths and ages, and no names
+    #[command(
+        after_help = "Examples:\n  fsage profile learn /srv/data > data.toml\n  fsage profile learn ~ -o home.toml"
+    )]
+    Learn {
+        /// The tree to read
+        dir: PathBuf,
+
+        /// Save the profile instead of printing it
+        #[arg(short, long, value_name = "FILE")]
+        out: Option<PathBuf>,
+
+        /// No progress or notes on stderr
+        #[arg(short, long)]
+        quiet: bool,
     },
 }
 
@@ -59,8 +79,34 @@ pub fn run(args: Args) -> Result<Exit> {
                 _ => print(&harmless(&toml_form::render(&loaded.keys)))?,
             }
         }
+        Action::Learn { dir, out, quiet } => return learn(&dir, out.as_deref(), quiet),
     }
     Ok(Exit::Done)
+}
+
+fn learn(root: &Path, out: Option<&Path>, quiet: bool) -> Result<Exit> {
+    const MOST_NAMED: usize = 10;
+    outfile::check_all(&[("--out", out)], &[])?;
+    let terminal = Terminal::new(quiet, false);
+    let aged = root.join("fsage-data/tree");
+    if aged.is_dir() {
+        terminal.note(&format!("To learn the aged files alone, at their own depths, name {}", show(&aged)));
+    }
+    let learned = profile::learn::learn(root, &terminal)?;
+    terminal.clear();
+    for place in &learned.elsewhere {
+        terminal.note(&format!("{place} is another mount or subvolume, so it is left out"));
+    }
+    match out {
+        Some(path) => outfile::replace(path, learned.toml.as_bytes())?,
+        None => print(&learned.toml)?,
+    }
+    if learned.unreadable.is_empty() {
+        return Ok(Exit::Done);
+    }
+    learned.unreadable.iter().take(MOST_NAMED).for_each(|fault| say(&format!("cannot read {fault}")));
+    say(&format!("warning [unreadable]: the profile leaves out what could not be read ({})", learned.unreadable.len()));
+    Ok(Exit::Partial)
 }
 
 fn list(format: Format) -> Result<String> {

@@ -1,0 +1,44 @@
+//! Operations a second, digest included, and peak memory, for each built-in profile at two run lengths.
+//! `cargo bench --bench planner [NAME]`
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use fsage::planner_bench;
+
+/// Makes this program run one case, so that each has a peak of its own.
+const ONE_CASE: &str = "--one-case";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, name, gibibytes, churn] = &arguments[..]
+        && flag == ONE_CASE
+    {
+        return measure(name, gibibytes.parse()?, churn.parse()?);
+    }
+    let only = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let cases = planner_bench::profiles().flat_map(|name| [(name, "2", "10"), (name, "2", "100")]);
+    println!("profile     GiB  churn  operations  live files  seconds  million/s  peak MiB");
+    for (name, gibibytes, churn) in cases.chain([("agrawal", "500", "30")]) {
+        if only.is_none_or(|only| only == name) {
+            let status = Command::new(std::env::current_exe()?).args([ONE_CASE, name, gibibytes, churn]).status()?;
+            ensure!(status.success(), "{name} failed");
+        }
+    }
+    Ok(())
+}
+
+fn measure(name: &str, gibibytes: u64, churn: u64) -> Result<()> {
+    let started = Instant::now();
+    let (operations, files) = planner_bench::plan(name, gibibytes << 30, churn)?;
+    let seconds = started.elapsed().as_secs_f64();
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the kernel gives no VmHWM")?;
+    let peak = peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0;
+    let rate = operations as f64 / seconds / 1e6;
+    println!(
+        "{name:<10} {gibibytes:>4} {churn:>5}x {operations:>11} {files:>11} {seconds:>8.2} {rate:>10.1} {peak:>9.1}"
+    );
+    Ok(())
+}
