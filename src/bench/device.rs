@@ -1,9 +1,11 @@
 //! What lies under the target, and whether requests get that far.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
@@ -24,6 +26,8 @@ pub struct Device {
     pub is_cached_loop: bool,
     /// A loop device's file, and where the filesystem starts in it.
     backing: Option<(File, u64)>,
+    /// The last run of data found in that file. Finding its end can take a long search.
+    known_data: Mutex<Range<u64>>,
 }
 
 pub fn read_number(path: impl AsRef<Path>) -> Option<u64> {
@@ -54,6 +58,7 @@ impl Device {
             is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
             sysfs,
             backing,
+            known_data: Mutex::default(),
         }
     }
 
@@ -64,14 +69,22 @@ impl Device {
         let mut position = start.saturating_add(address);
         let end = position.saturating_add(length);
         let mut hollow = 0;
+        let mut known_data = self.known_data.lock().unwrap_or_else(PoisonError::into_inner);
         while position < end {
+            if known_data.contains(&position) {
+                position = known_data.end;
+                continue;
+            }
             let data = match seek(image, SeekFrom::Data(position)) {
                 Ok(data) => data.min(end),
                 Err(rustix::io::Errno::NXIO) => end,
                 Err(_) => break,
             };
             hollow += data.saturating_sub(position);
-            position = if data < end { seek(image, SeekFrom::Hole(data)).unwrap_or(end).max(data + 1) } else { end };
+            position = data.max(position);
+            if position < end {
+                *known_data = position..seek(image, SeekFrom::Hole(position)).unwrap_or(end).max(position + 1);
+            }
         }
         hollow
     }

@@ -190,3 +190,28 @@ pub fn distinct<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
         .map(|(_, &value)| value)
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_runs_what_fits_and_names_what_does_not() {
+        let scratch = tempfile::tempdir().unwrap();
+        let tree = scratch.path().join("tree");
+        std::fs::create_dir(&tree).unwrap();
+        let target = Target::directory(scratch.path()).unwrap();
+        let run = |tests: &[Test], size| {
+            let (results, warnings) = sample(&target, &tree, tests, size).unwrap();
+            let bytes: Vec<_> = results.iter().map(|result| (result.test, result.repeats[0].bytes)).collect();
+            (bytes, warnings.iter().filter(|warning| warning.code == "bench_skipped").count())
+        };
+        assert_eq!(
+            run(&[Test::Read, Test::Tree, Test::Files], 8192),
+            (vec![(Test::Read, 8192), (Test::Files, 8192)], 1)
+        );
+        std::fs::write(tree.join("aged"), "12345").unwrap();
+        std::fs::write(scratch.path().join("outside"), "the tree").unwrap();
+        assert_eq!(run(&[Test::Write, Test::Tree], 1 << 60), (vec![(Test::Tree, 5)], 1));
+    }
+}

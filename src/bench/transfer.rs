@@ -114,7 +114,7 @@ impl Engine {
 /// Who is told of each request.
 pub struct Watch<'a> {
     pub recorder: &'a mut Recorder,
-    /// Is given the time and the share of the pattern done, and says whether to go on.
+    /// Is given the time and the pattern so far, and says whether to go on.
     pub go_on: &'a mut dyn FnMut(Instant, &Pattern) -> bool,
 }
 

@@ -11,6 +11,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("mkfs.btrfs", "btrfs-progs"),
     ("losetup", "mount"),
     ("fio", "fio"),
+    ("strace", "strace"),
     ("git", "git"),
     ("mpirun", "openmpi-bin"),
     ("chromium", "chromium"),

@@ -12,6 +12,7 @@ use super::image_args::ImageArgs;
 use super::output::{LatencyArgs, OutputArgs};
 use super::terminal::Terminal;
 use crate::bench::{self, Bench, Options, Test, distinct};
+use crate::console::Console;
 use crate::error::Exit;
 use crate::filler::parse_compress_ratio;
 use crate::image::Access;
@@ -151,6 +152,10 @@ pub fn run(args: Args) -> Result<Exit> {
     let new_image = image.filter(|image| image.symlink_metadata().is_err());
     let (access, seed) = if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::ReadOnly, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
+    let terminal = Terminal::new(args.output.quiet, false);
+    if options.has(Test::Tree) {
+        terminal.progress(None, "looking at the layout of the tree");
+    }
     let bench = Bench::new(&target, target.path(), options).inspect_err(|_| {
         // A refusal changes nothing, so the image that was made for this run goes too.
         new_image.inspect(|image| drop(std::fs::remove_file(image)));
@@ -159,7 +164,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let mut outcome = Ok(());
     let mut result = args.latency.record(|recorder| {
         let result;
-        (result, outcome) = bench.run(recorder, &Terminal::new(args.output.quiet, false));
+        (result, outcome) = bench.run(recorder, &terminal);
+        terminal.clear();
         Ok(result)
     })?;
     if !result.body.tests.is_empty() {

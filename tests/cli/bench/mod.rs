@@ -1,5 +1,6 @@
 //! `fsage bench`.
 
+mod faults;
 mod figures;
 mod refusals;
 mod seeks;
