@@ -2,11 +2,14 @@
 
 use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, fstat, statx};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::sys::fiemap::{Extent, ExtentReader};
 use crate::walk::to_nix;
+
+const USUAL_BLOCK: u64 = 4096;
 
 /// Whether a file has a layout, or else why not. A later state hides an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,14 +67,13 @@ pub struct Layout {
     pub state: State,
     pub unwritten: bool,
     pub shared: bool,
-    /// Empty unless the state is `Mapped`.
-    pub runs: Vec<Run>,
-    previous: Extent,
+    /// Empty unless the state is `Mapped`. Most files have one, which takes no allocation.
+    pub runs: SmallVec<[Run; 1]>,
 }
 
 impl Layout {
     /// Takes a file's records in order.
-    pub fn add(&mut self, record: &Extent) {
+    fn add(&mut self, record: &Extent, previous: &Extent) {
         self.state = self.state.max(State::of(record));
         if self.state != State::Mapped {
             self.runs.clear();
@@ -82,21 +84,29 @@ impl Layout {
         match self.runs.last_mut() {
             Some(run) if run.end() == record.physical => run.length = run.length.saturating_add(record.length),
             last => {
-                let starts_fragment = last.is_none() || !record.continues(&self.previous);
+                let starts_fragment = last.is_none() || !record.continues(previous);
                 self.runs.push(Run { start: record.physical, length: record.length, starts_fragment });
             }
         }
-        self.previous = *record;
     }
 
     /// With `may_sync`, a file that has data pending is flushed and asked again.
-    pub fn read(reader: &mut ExtentReader, file: impl AsFd, may_sync: bool) -> nix::Result<Self> {
-        let mut ask = |sync: bool| {
-            let mut layout = Self::default();
-            reader.read(&file, sync, |record| layout.add(record)).map(|()| layout)
+    pub fn read(reader: &mut ExtentReader, file: impl AsFd, inode: &Inode, may_sync: bool) -> nix::Result<Self> {
+        let mut ask = |limit: u64, sync: bool| {
+            let (mut layout, mut previous) = (Self::default(), Extent::default());
+            let add = |record: &Extent| layout.add(record, &std::mem::replace(&mut previous, *record));
+            reader.read_below(&file, limit, sync, add).map(|()| layout)
         };
-        match ask(false)? {
-            layout if layout.state == State::Pending && may_sync => ask(true),
+        // Looking past the end of a file costs the kernel a tenth of a scan. If the
+        // range up to there holds every allocated byte, nothing can lie beyond.
+        if inode.size > 0 && inode.allocated == inode.size.next_multiple_of(USUAL_BLOCK) {
+            let layout = ask(inode.allocated, false)?;
+            if layout.bytes() == inode.allocated {
+                return Ok(layout);
+            }
+        }
+        match ask(u64::MAX, false)? {
+            layout if layout.state == State::Pending && may_sync => ask(u64::MAX, true),
             layout => Ok(layout),
         }
     }
@@ -122,11 +132,17 @@ impl Layout {
     /// A file of the given `(start, length)` records with no holes.
     #[cfg(test)]
     pub fn of_blocks(records: &[(u64, u64)]) -> Self {
-        let (mut layout, mut logical) = (Self::default(), 0);
-        for &(start, length) in records {
-            layout.add(&Extent::new(logical * 4096, start * 4096, length * 4096, 0));
+        let mut logical = 0;
+        Self::of_records(records.iter().map(|&(start, length)| {
             logical += length;
-        }
+            Extent::new((logical - length) * 4096, start * 4096, length * 4096, 0)
+        }))
+    }
+
+    #[cfg(test)]
+    fn of_records(records: impl IntoIterator<Item = Extent>) -> Self {
+        let (mut layout, mut previous) = (Self::default(), Extent::default());
+        records.into_iter().for_each(|record| layout.add(&record, &std::mem::replace(&mut previous, record)));
         layout
     }
 }
@@ -156,23 +172,27 @@ pub struct Inode {
     /// Device and inode number.
     pub identity: (u64, u64),
     pub size: u64,
-    pub links: u32,
+    allocated: u64,
+    pub links: u64,
     pub is_regular: bool,
-    pub is_mount_point: bool,
 }
 
 impl Inode {
     pub fn of(file: impl AsFd) -> nix::Result<Self> {
-        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::NLINK;
-        let stat = statx(file, c"", AtFlags::EMPTY_PATH, wanted).map_err(to_nix)?;
+        let stat = fstat(file).map_err(to_nix)?;
         Ok(Self {
-            identity: (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
-            size: stat.stx_size,
-            links: stat.stx_nlink,
-            is_regular: FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile,
-            is_mount_point: stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            identity: (stat.st_dev, stat.st_ino),
+            size: stat.st_size.max(0) as u64,
+            allocated: (stat.st_blocks as u64).saturating_mul(512),
+            links: stat.st_nlink as _,
+            is_regular: FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile,
         })
     }
+}
+
+pub fn is_mount_point(file: impl AsFd) -> bool {
+    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// How a filesystem says that it lacks a call.
@@ -194,9 +214,7 @@ mod tests {
 
     #[test]
     fn a_hole_with_room_left_for_it_breaks_the_run_but_not_the_fragment() {
-        let mut layout = Layout::default();
-        layout.add(&Extent::new(0, 40960, 4096, 0));
-        layout.add(&Extent::new(8192, 49152, 4096, 0));
+        let layout = Layout::of_records([Extent::new(0, 40960, 4096, 0), Extent::new(8192, 49152, 4096, 0)]);
         assert_eq!((layout.fragments(), layout.runs.len()), (1, 2));
         assert_eq!(layout.steps(4096).score(), Some(0.0));
     }
@@ -204,9 +222,8 @@ mod tests {
     #[test]
     fn one_record_without_an_address_leaves_the_file_without_a_layout() {
         for (flags, state) in [(Extent::DELALLOC, State::Pending), (Extent::ENCODED, State::Compressed)] {
-            let mut layout = Layout::of_blocks(&[(10, 1)]);
-            layout.add(&Extent::new(4096, 0, 4096, flags));
-            layout.add(&Extent::new(8192, 81920, 4096, 0));
+            let records = [(0, 40960, 0), (4096, 0, flags), (8192, 81920, 0)];
+            let layout = Layout::of_records(records.map(|(at, address, flags)| Extent::new(at, address, 4096, flags)));
             assert_eq!((layout.state, layout.fragments()), (state, 0));
         }
     }

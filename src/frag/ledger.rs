@@ -76,7 +76,7 @@ pub struct Coverage {
 #[derive(Default)]
 pub struct Links {
     /// An inode leaves once all its names were met, which keeps this small.
-    names_to_come: HashMap<(u64, u64), u32>,
+    names_to_come: HashMap<(u64, u64), u64>,
 }
 
 impl Links {

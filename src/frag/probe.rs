@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::layout::{Inode, Layout};
+use super::layout::{Inode, Layout, is_mount_point};
 use crate::latency::{Recorder, Timed};
 use crate::sys::fiemap::ExtentReader;
 use crate::walk::open_quietly;
@@ -39,17 +39,17 @@ impl Prober {
         Self::new(self.may_sync, self.recorder.fork())
     }
 
-    pub fn layout(&mut self, file: impl AsFd) -> nix::Result<Layout> {
-        self.recorder.time(Timed::Fiemap, 0, || Layout::read(&mut self.reader, file, self.may_sync))
+    pub fn layout(&mut self, file: impl AsFd, inode: &Inode) -> nix::Result<Layout> {
+        self.recorder.time(Timed::Fiemap, 0, || Layout::read(&mut self.reader, file, inode, self.may_sync))
     }
 
-    fn ask(&mut self, parent: &OwnedFd, name: &CStr) -> nix::Result<Answer> {
+    fn ask(&mut self, parent: &Directory, name: &CStr, listed_inode: u64) -> nix::Result<Answer> {
         // Without O_NONBLOCK, a FIFO swapped in for the file, or a lease on it, would hang the scan.
-        let file = self.recorder.time(Timed::Open, 0, || open_quietly(parent, name, OFlag::O_NONBLOCK))?;
+        let file = self.recorder.time(Timed::Open, 0, || open_quietly(&parent.handle, name, OFlag::O_NONBLOCK))?;
         Ok(match Inode::of(&file)? {
-            inode if inode.is_mount_point => Answer::MountPoint,
+            inode if inode.identity != (parent.device, listed_inode) && is_mount_point(&file) => Answer::MountPoint,
             inode if !inode.is_regular => Answer::NotRegular,
-            inode => Answer::File(inode, self.layout(&file)?),
+            inode => Answer::File(inode, self.layout(&file, &inode)?),
         })
     }
 
@@ -59,10 +59,17 @@ impl Prober {
         order.sort_unstable();
         for (_, index) in order.into_iter().take_while(|_| !crate::interrupt::requested()) {
             let file = &batch.files[index];
-            let answer = self.ask(&batch.directories[file.directory].0, batch.name_of(file));
+            let answer = self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode);
             batch.files[index].answer = answer.unwrap_or_else(Answer::Failed);
         }
     }
+}
+
+struct Directory {
+    handle: OwnedFd,
+    device: u64,
+    /// Its path, with the slash that follows.
+    shown: Vec<u8>,
 }
 
 struct Question {
@@ -75,8 +82,7 @@ struct Question {
 /// Files that follow each other in directory order.
 #[derive(Default)]
 pub struct Batch {
-    /// Each with its path as shown, up to and including the last slash.
-    directories: Vec<(OwnedFd, Vec<u8>)>,
+    directories: Vec<Directory>,
     names: Vec<u8>,
     files: Vec<Question>,
 }
@@ -90,8 +96,9 @@ impl Batch {
         self.directories.len()
     }
 
-    pub fn add_directory(&mut self, handle: OwnedFd, shown: Vec<u8>) {
-        self.directories.push((handle, shown));
+    pub fn add_directory(&mut self, handle: OwnedFd, shown: Vec<u8>) -> nix::Result<()> {
+        self.directories.push(Directory { device: nix::sys::stat::fstat(&handle)?.st_dev, handle, shown });
+        Ok(())
     }
 
     /// Adds a file of the directory that was added last.
@@ -109,7 +116,7 @@ impl Batch {
     /// Each answer, with the two halves of its path.
     pub fn answers(&self) -> impl Iterator<Item = ([&[u8]; 2], &Answer)> {
         let path = |file: &Question| {
-            [&self.directories[file.directory].1[..], &self.names[file.name.start..file.name.end - 1]]
+            [&self.directories[file.directory].shown[..], &self.names[file.name.start..file.name.end - 1]]
         };
         self.files.iter().map(move |file| (path(file), &file.answer))
     }

@@ -35,7 +35,7 @@ pub fn files_of(root: BorrowedFd<'_>, paths: impl Iterator<Item = impl AsRef<CSt
         let Some(inode) = Inode::of(&file).ok().filter(|inode| inode.is_regular && links.is_first(inode)) else {
             continue;
         };
-        match Layout::read(&mut reader, &file, false) {
+        match Layout::read(&mut reader, &file, &inode, false) {
             Ok(layout) => tally.add(inode.size, &layout),
             Err(errno) if is_unsupported(errno) => return None,
             Err(_) => {}

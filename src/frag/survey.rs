@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 use rustix::fs::FileType;
 
-use super::layout::Inode;
+use super::layout::{Inode, is_mount_point};
 use super::ledger::Ledger;
 use super::probe::{Batch, Pool};
 use super::roots::{Exclusions, Root, Roots};
@@ -58,7 +58,7 @@ impl<'a> Survey<'a> {
         // Batches hold their directories open, and may take a quarter of the descriptors.
         let descriptors = (getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft) / 4).max(2);
         let batches_out = (if threads > 1 { 3 * threads as u64 } else { 0 }).min(descriptors - 1);
-        let is_whole_filesystem = Inode::of(&roots.handle).is_ok_and(|inode| inode.is_mount_point);
+        let is_whole_filesystem = is_mount_point(&roots.handle);
         let space = crate::space::Space::of(&roots.handle).ok().filter(|_| is_whole_filesystem);
         ledger.named_files = roots.all.iter().filter(|root| !root.is_directory).map(|root| root.identity).collect();
         let claimed: HashSet<_> = roots.all.iter().filter(|root| root.is_directory).map(|root| root.identity).collect();
@@ -104,8 +104,9 @@ impl<'a> Survey<'a> {
 
     fn scan_file(&mut self, root: &Root) -> nix::Result<()> {
         let file = root.open()?;
-        let layout = self.pool.prober.layout(&file)?;
-        self.ledger.add_file([b"", &root.shown], Inode::of(&file)?.size, &layout);
+        let inode = Inode::of(&file)?;
+        let layout = self.pool.prober.layout(&file, &inode)?;
+        self.ledger.add_file([b"", &root.shown], inode.size, &layout);
         Ok(())
     }
 
@@ -145,7 +146,7 @@ impl<'a> Survey<'a> {
         }
         if !self.batch_has_this_directory {
             let directory = &entry.path[..entry.path.len() - entry.name.count_bytes()];
-            self.batch.add_directory(entry.parent.try_clone_to_owned()?, [&self.prefix, directory].concat());
+            self.batch.add_directory(entry.parent.try_clone_to_owned()?, [&self.prefix, directory].concat())?;
             self.batch_has_this_directory = true;
         }
         self.batch.add_file(entry.name, entry.inode);

@@ -70,11 +70,22 @@ impl Default for ExtentReader {
 impl ExtentReader {
     /// Hands each record of `file` to `visit`, in order. `sync` flushes the file first.
     /// EOPNOTSUPP means that the filesystem does not report layouts.
-    pub fn read(&mut self, file: impl AsFd, sync: bool, mut visit: impl FnMut(&Extent)) -> nix::Result<()> {
+    pub fn read(&mut self, file: impl AsFd, sync: bool, visit: impl FnMut(&Extent)) -> nix::Result<()> {
+        self.read_below(file, u64::MAX, sync, visit)
+    }
+
+    /// The same, for the file's first `limit` bytes. `limit` is above zero.
+    pub fn read_below(
+        &mut self,
+        file: impl AsFd,
+        limit: u64,
+        sync: bool,
+        mut visit: impl FnMut(&Extent),
+    ) -> nix::Result<()> {
         let request = &mut *self.0;
         let mut start: u64 = 0;
         loop {
-            (request.start, request.length) = (start, u64::MAX - start);
+            (request.start, request.length) = (start, limit - start);
             request.flags = if sync && start == 0 { REQUEST_SYNC } else { 0 };
             (request.mapped, request.capacity) = (0, PAGE as u32);
             // SAFETY: `Request` is a `struct fiemap` followed by the `capacity` records that it promises.
@@ -83,7 +94,7 @@ impl ExtentReader {
             records.iter().for_each(&mut visit);
             let Some(last) = records.last() else { return Ok(()) };
             let end = last.logical.saturating_add(last.length);
-            if last.has(Extent::LAST) || end <= start || end == u64::MAX {
+            if last.has(Extent::LAST) || end <= start || end >= limit {
                 return Ok(());
             }
             start = end;

@@ -40,7 +40,14 @@ fn scan_like_filefrag(disk: &Disk, root: &Path) -> Value {
 fn aged(filesystem: &str, mebibytes: u64, mkfs_options: &str, mount_options: &str) -> (Disk, Value) {
     let mut disk = Disk::with_options(filesystem, mebibytes, mkfs_options, mount_options);
     age(&disk);
+    // As many blocks as its size calls for, but one of them lies past a hole, beyond the end.
+    let file = std::fs::File::create(disk.join("overhang")).unwrap();
+    super::allocate(&file, 0, 4096).unwrap();
+    file.set_len(8192).unwrap();
+    nix::fcntl::fallocate(&file, nix::fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, 1 << 20, 4096).unwrap();
+    drop(file);
     disk.remount();
+    assert_eq!(scan(disk.join("overhang"))["files"]["bytes"], 8192);
     let result = scan_like_filefrag(&disk, disk.path());
     assert!(number(&result["files"]["fragmented"]) > 5 && number(&result["free"]["extents"]) > 20, "{filesystem}");
     let worst: Vec<u64> = result["worst"].as_array().unwrap().iter().map(|file| number(&file["fragments"])).collect();
