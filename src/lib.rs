@@ -7,11 +7,13 @@
 #[macro_use]
 mod error;
 
+mod age;
 mod bench;
 mod cli;
 mod compare;
 mod console;
 mod data_dir;
+mod exec;
 mod filler;
 mod frag;
 mod image;
@@ -34,6 +36,7 @@ mod sys;
 mod target;
 mod text;
 mod tools;
+mod trace;
 mod units;
 mod walk;
 

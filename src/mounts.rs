@@ -14,6 +14,8 @@ pub struct Mount {
     /// Major and minor as the table gives them, which on Btrfs name no device.
     pub numbers: (u64, u64),
     pub point: PathBuf,
+    /// False for a bind mount of a folder, or a Btrfs subvolume.
+    pub shows_whole_filesystem: bool,
     pub filesystem: String,
     pub source: PathBuf,
     /// The mount's options, then the superblock's.
@@ -70,6 +72,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         id: text(0)?.parse().ok()?,
         numbers: (major.parse().ok()?, minor.parse().ok()?),
         point: unescape(fields.get(4)?),
+        shows_whole_filesystem: text(3)? == "/",
         filesystem: text(separator + 1)?,
         source: unescape(fields.get(separator + 2)?),
         options,

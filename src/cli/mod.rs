@@ -1,5 +1,6 @@
 //! Flags to options, and results to the terminal. The only code that prints.
 
+mod age;
 mod bench;
 mod compare;
 mod frag;
@@ -8,6 +9,7 @@ mod image_args;
 mod output;
 mod profile;
 mod report;
+mod stored_run;
 mod study;
 mod table;
 mod terminal;
@@ -38,8 +40,13 @@ struct Cli {
 // Each command's summary is the doc comment on its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Age(Box<age::Args>),
     Frag(Box<frag::Args>),
     Bench(Box<bench::Args>),
+    Replay(Box<age::ReplayArgs>),
+    Verify(stored_run::VerifyArgs),
+    Clean(stored_run::CleanArgs),
+    Merge(stored_run::MergeArgs),
     Profile(Box<profile::Args>),
     Compare(Box<compare::Args>),
     Report(Box<report::Args>),
@@ -63,8 +70,13 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<Exit> {
     crate::interrupt::install()?;
     match command {
+        Command::Age(args) => age::run(*args),
         Command::Frag(args) => frag::run(*args),
         Command::Bench(args) => bench::run(*args),
+        Command::Replay(args) => age::replay(*args),
+        Command::Verify(args) => stored_run::verify(args),
+        Command::Clean(args) => stored_run::clean(args),
+        Command::Merge(args) => stored_run::merge(args),
         Command::Profile(args) => profile::run(*args),
         Command::Compare(args) => compare::run(*args),
         Command::Report(args) => report::run(*args),

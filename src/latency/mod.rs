@@ -25,7 +25,7 @@ macro_rules! operations {
         pub enum Timed { $($variant,)* }
 
         impl Timed {
-            const ALL: &[Self] = &[$(Self::$variant,)*];
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
@@ -41,6 +41,7 @@ operations! {
     Delete = "delete",
     Fdatasync = "fdatasync",
     Fiemap = "fiemap",
+    Flush = "flush",
     FreeSpace = "free_space",
     Fsync = "fsync",
     Hardlink = "hardlink",
@@ -183,6 +184,13 @@ impl Recorder {
 
     pub fn summary(&self) -> Latencies {
         self.recorded().map(|(operation, samples)| (operation.name().to_owned(), LatencySummary::of(samples))).collect()
+    }
+
+    /// The summary of this recorder and `other` together.
+    pub fn summary_with(&self, other: &Self) -> Latencies {
+        let mut both = Self { samples: self.samples.clone(), log: None };
+        other.recorded().for_each(|(operation, samples)| both.samples_of(operation).add(samples));
+        both.summary()
     }
 
     /// The summary without its mergeable histograms, for places that hold many.

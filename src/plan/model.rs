@@ -43,9 +43,14 @@ impl Model {
         self.nodes.get(path)
     }
 
+    /// In no fixed order.
+    pub fn nodes(&self) -> impl Iterator<Item = (&[u8], &Node)> {
+        self.nodes.iter().map(|(path, node)| (&**path, node))
+    }
+
     /// Sorted, so that a directory comes before what it holds.
     pub fn sorted(&self) -> Vec<(&[u8], &Node)> {
-        let mut nodes: Vec<(&[u8], &Node)> = self.nodes.iter().map(|(path, node)| (&**path, node)).collect();
+        let mut nodes: Vec<(&[u8], &Node)> = self.nodes().collect();
         nodes.sort_unstable_by_key(|&(path, _)| path);
         nodes
     }
@@ -58,6 +63,7 @@ impl Model {
         self.inodes[inode].links
     }
 
+    #[cfg(test)]
     pub fn held_open(&self) -> impl Iterator<Item = &[u8]> {
         self.held_open.iter().map(|path| &**path)
     }

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{MAX_SIZE, parse_fraction, parse_nonzero_size};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
     /// Allocate blocks and write no data
+    #[default]
     Fallocate,
     /// Write real data
     Write,

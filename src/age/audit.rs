@@ -1,0 +1,139 @@
+//! Compares the tree on disk with the one that the plan leaves.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use rustix::fs::FileType;
+
+use super::state::Checkpoint;
+use crate::console::Console;
+use crate::plan::model::{Model, Node};
+use crate::plan::{Digest, Op, Stop, Tally, Workload, path};
+use crate::units::format_count;
+use crate::walk::{Entry, Step, walk};
+
+const OPS_BETWEEN_POLLS: u64 = 1 << 14;
+
+/// Plans again up to the checkpoint.
+pub fn expected_tree(checkpoint: &Checkpoint, workload: &dyn Workload, console: &dyn Console) -> Result<Model> {
+    let (mut model, mut digest, done) = (Model::default(), Digest::default(), checkpoint.tally.ops);
+    checkpoint.job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
+        if after.ops > done {
+            return Err(Stop.into());
+        }
+        if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
+            crate::interrupt::check()?;
+            console.progress(
+                Some(after.ops as f64 / done as f64),
+                &format!("planning again: {} operations", format_count(after.ops)),
+            );
+        }
+        digest.add(op);
+        model.apply(op).map(drop).map_err(anyhow::Error::msg)
+    })?;
+    if digest.hex() != checkpoint.digest {
+        refuse!(
+            "planning again gives other operations than the stored run carried out: its trace or repository has changed"
+        );
+    }
+    Ok(model)
+}
+
+pub struct Extra {
+    pub path: Vec<u8>,
+    pub kind: FileType,
+}
+
+pub struct WrongSize {
+    pub path: Vec<u8>,
+    pub expected: u64,
+    pub found: u64,
+}
+
+/// Something of the wrong kind, or linked to the wrong thing, is both extra and missing.
+#[derive(Default)]
+pub struct Differences {
+    /// What a directory holds comes before it.
+    pub extra: Vec<Extra>,
+    /// A directory comes before what it holds.
+    pub missing: Vec<Vec<u8>>,
+    pub wrong_size: Vec<WrongSize>,
+    /// A name on disk for each of the model's hard-linked inodes.
+    pub link_names: HashMap<usize, Vec<u8>>,
+}
+
+struct Auditor<'a> {
+    model: &'a Model,
+    /// By the address of the node, which is smaller than its path.
+    seen: HashSet<*const Node>,
+    /// Linked files must pair off: one inode on disk for one in the model.
+    model_inodes: HashMap<u64, usize>,
+    disk_inodes: HashMap<usize, u64>,
+    found: Differences,
+}
+
+impl Auditor<'_> {
+    fn visit(&mut self, entry: Entry<'_>, kind: FileType) -> Result<()> {
+        let node = self.model.get(entry.path);
+        let matches = match (node, kind) {
+            (Some(Node::Directory { .. }), FileType::Directory) => true,
+            (Some(&Node::File { inode }), FileType::RegularFile) => self.visit_file(entry, inode)?,
+            (Some(Node::Symlink { target }), FileType::Symlink) => {
+                nix::fcntl::readlinkat(entry.parent, entry.name)?.as_encoded_bytes()
+                    == path::link_text(entry.path, target)
+            }
+            _ => false,
+        };
+        match node.filter(|_| matches) {
+            Some(node) => _ = self.seen.insert(node),
+            None => self.found.extra.push(Extra { path: entry.path.to_vec(), kind }),
+        }
+        Ok(())
+    }
+
+    fn visit_file(&mut self, entry: Entry<'_>, inode: usize) -> Result<bool> {
+        let stat = entry.stat()?;
+        if stat.st_nlink > 1 || self.model.links(inode) > 1 {
+            match (self.model_inodes.get(&stat.st_ino), self.disk_inodes.get(&inode)) {
+                (None, None) => {}
+                (paired, _) => return Ok(paired == Some(&inode)),
+            }
+            self.model_inodes.insert(stat.st_ino, inode);
+            self.disk_inodes.insert(inode, stat.st_ino);
+            self.found.link_names.insert(inode, entry.path.to_vec());
+        }
+        let (expected, found) = (self.model.size(inode), stat.st_size as u64);
+        if expected != found {
+            self.found.wrong_size.push(WrongSize { path: entry.path.to_vec(), expected, found });
+        }
+        Ok(true)
+    }
+}
+
+/// With no `tree`, everything is missing.
+pub fn compare(model: &Model, tree: Option<&OwnedFd>) -> Result<Differences> {
+    let (model_inodes, disk_inodes) = (HashMap::new(), HashMap::new());
+    let mut auditor = Auditor { model, seen: HashSet::new(), model_inodes, disk_inodes, found: Differences::default() };
+    if let Some(tree) = tree {
+        walk(tree, |step| {
+            crate::interrupt::check()?;
+            let (entry, visited) = match step {
+                Step::Enter(_) => return Ok(()),
+                Step::Leaf(entry, kind) => (entry, auditor.visit(entry, kind)),
+                Step::Leave(entry) => (entry, auditor.visit(entry, FileType::Directory)),
+                Step::Elsewhere(entry) => (entry, auditor.visit(entry, FileType::Unknown)),
+                Step::Unreadable(entry, errno) => (entry, Err(errno.into())),
+            };
+            visited.with_context(|| format!("cannot read {} in the tree", entry.shown()))
+        })?;
+    }
+    let Auditor { seen, mut found, .. } = auditor;
+    found.missing = model
+        .nodes()
+        .filter(|&(_, node)| !seen.contains(&std::ptr::from_ref(node)))
+        .map(|(path, _)| path.to_vec())
+        .collect();
+    found.missing.sort_unstable();
+    Ok(found)
+}

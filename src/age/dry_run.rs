@@ -1,0 +1,65 @@
+//! `--dry-run`: the plan and its digest, with nothing written to the target.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::prepare::Draft;
+use super::request::Request;
+use super::result::{AgeBody, AgeResult, Stopped};
+use crate::console::Console;
+use crate::plan::{Digest, Op, Stop, Tally};
+use crate::result::{Env, RunResult, Warning};
+use crate::simulate::Simulator;
+use crate::space::Space;
+use crate::target::Target;
+use crate::trace;
+use crate::units::{format_bytes, format_count};
+
+const OPS_BETWEEN_POLLS: u64 = 1 << 14;
+
+/// `target` gives the budget, unless `--capacity` does.
+pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console) -> Result<AgeResult> {
+    let draft = Draft::new(request)?;
+    let mut job = draft.job(&draft.agreement(target)?)?;
+    job.options.dry_run = true;
+    let mut simulator = request.simulate.map(|allocator| Simulator::new(allocator, &job.budget)).transpose()?;
+    let origin = job.origin(draft.workload.style());
+    let mut trace = request.trace.as_deref().map(|path| trace::Writer::create(path, &origin)).transpose()?;
+    let (mut digest, mut stopped, mut peak_bytes, start) = (Digest::default(), Stopped::Finished, 0, Instant::now());
+    let planned = job.schedule().run(&*draft.workload, &mut |op: &Op<'_>, after: &Tally| {
+        if request.ops.is_some_and(|limit| after.ops > limit) {
+            stopped = Stopped::Ops;
+        } else if crate::interrupt::requested() {
+            stopped = Stopped::Interrupted;
+        } else if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
+            let done = job.options.churn.map(|goal| after.churn_bytes as f64 / goal as f64);
+            console.progress(done, &format!("planning: {} operations", format_count(after.ops)));
+            if request.duration.is_some_and(|limit| start.elapsed() >= limit) {
+                stopped = Stopped::Duration;
+            }
+        }
+        if stopped != Stopped::Finished {
+            return Err(Stop.into());
+        }
+        digest.add(op);
+        peak_bytes = after.live_bytes.max(peak_bytes);
+        simulator.as_mut().map_or(Ok(()), |simulator| simulator.apply(op))?;
+        trace.as_mut().map_or(Ok(()), |trace| trace.push(op))
+    })?;
+    trace.map_or(Ok(()), |trace| trace.finish(&digest.hex()))?;
+
+    let mut body = AgeBody::new(&job, &planned.tally, digest.hex(), stopped);
+    body.history.seconds = start.elapsed().as_secs_f64();
+    body.simulated = simulator.map(|simulator| simulator.summary());
+    let directory = target.map(Target::open).transpose()?;
+    let mut result = RunResult::new(job.command(), directory.as_ref().map_or_else(Env::of_machine, Env::of), body);
+    result.warnings = draft.warnings;
+    result.add_findings(planned.findings);
+    if let Some(space) = directory.map(Space::of).transpose()?.filter(|space| peak_bytes > space.available) {
+        let message =
+            format!("the plan needs {}, and {} is available", format_bytes(peak_bytes), format_bytes(space.available));
+        result.warnings.push(Warning::new("would_not_fit", message));
+    }
+    Ok(result)
+}

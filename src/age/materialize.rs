@@ -1,0 +1,84 @@
+//! Writes real data into the files of a fallocate run, in place.
+//!
+//! Only unwritten extents are written: a first write keeps the layout on every
+//! filesystem, but Btrfs would move a second one.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, fstat};
+use nix::unistd::syncfs;
+use rustix::fs::FileType;
+
+use crate::console::Console;
+use crate::exec::{Settings, Transfer};
+use crate::latency::{Recorder, Timed};
+use crate::profile::Backend;
+use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::units::format_bytes;
+use crate::walk::{Entry, Step, walk};
+
+const PROGRESS_GAP: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// `live_bytes` scales the progress.
+pub fn materialize(
+    tree: &OwnedFd,
+    settings: Settings,
+    live_bytes: u64,
+    recorder: &mut Recorder,
+    console: &dyn Console,
+) -> Result<()> {
+    let settings = Settings { backend: Backend::Write, style: Default::default(), ..settings };
+    let (mut transfer, mut reader) = (Transfer::new(&settings, u64::MAX), ExtentReader::default());
+    let (mut written, mut shown): (u64, _) = (0, std::time::Instant::now());
+    let mut fill = |entry: Entry<'_>| -> nix::Result<()> {
+        let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let file = openat(entry.parent, entry.name, flags, Mode::empty())?;
+        let ranges = unwritten_ranges(&file, &mut reader)?;
+        let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        if bytes > 0 {
+            recorder.time(Timed::Materialize, bytes, || {
+                ranges
+                    .iter()
+                    .try_for_each(|range| transfer.fill(file.as_fd(), range.start, range.end - range.start))?;
+                transfer.allocate_written(file.as_fd())
+            })?;
+        }
+        written += bytes;
+        if shown.elapsed() > PROGRESS_GAP {
+            shown = std::time::Instant::now();
+            console.progress(
+                Some(written as f64 / live_bytes.max(written) as f64),
+                &format!("materializing: {}", format_bytes(written)),
+            );
+        }
+        Ok(())
+    };
+    walk(tree, |step| {
+        let (entry, outcome) = match step {
+            Step::Leaf(entry, FileType::RegularFile) => (entry, fill(entry)),
+            Step::Unreadable(entry, errno) => (entry, Err(errno)),
+            _ => return Ok(()),
+        };
+        crate::interrupt::check()?;
+        outcome.with_context(|| format!("cannot materialize {}", entry.shown()))
+    })?;
+    syncfs(tree).context("cannot flush the materialized data")
+}
+
+fn unwritten_ranges(file: &OwnedFd, reader: &mut ExtentReader) -> nix::Result<Vec<Range<u64>>> {
+    let size = fstat(file)?.st_size as u64;
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    let listed = reader.read(file, true, |extent| {
+        if extent.has(Extent::UNWRITTEN) && extent.logical < size {
+            ranges.push(extent.logical..size.min(extent.logical + extent.length));
+        }
+    });
+    match listed {
+        Err(Errno::EOPNOTSUPP | Errno::ENOTTY) => Ok(std::iter::once(0..size).collect()),
+        other => other.map(|()| ranges),
+    }
+}

@@ -1,0 +1,30 @@
+//! `age` and `replay` from end to end: resolve, check, run, watch, resume.
+
+mod audit;
+mod diagnosis;
+mod dry_run;
+mod job;
+mod materialize;
+mod merge;
+mod prepare;
+mod repair;
+mod request;
+mod result;
+mod run;
+mod shard;
+mod site;
+pub mod state;
+mod verify;
+mod watch;
+
+pub use dry_run::dry_run;
+pub use job::{MOST_THREADS, Options};
+pub use merge::merge;
+pub use prepare::{DEFAULT_SEED, prepare};
+pub use request::Request;
+pub use result::{AgeBody, AgeResult, Stopped};
+pub use run::run;
+pub use shard::Shard;
+pub use site::tree_path;
+pub use verify::{VerifyBody, clean, verify};
+pub use watch::{Cadence, Condition, Round, Sample};

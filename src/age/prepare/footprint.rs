@@ -1,0 +1,61 @@
+//! What files cost on a real filesystem, and the budget that follows from it.
+
+use std::fs::File;
+
+use anyhow::Result;
+
+use crate::age::state;
+use crate::plan::{BLOCK, Budget, Tally};
+use crate::space::Space;
+use crate::units::format_percent;
+
+/// The state file, `fsage-data` and the tree's root.
+const FIXED_COST: u64 = state::SIZE + 2 * BLOCK;
+
+pub struct Footprint {
+    pub space: Space,
+    block_size: u64,
+    file_overhead: u64,
+    directory_overhead: u64,
+}
+
+impl Footprint {
+    pub fn of(directory: &File) -> Result<Self> {
+        let space = Space::of(directory)?;
+        let filesystem = crate::mounts::containing(directory).map(|mount| mount.filesystem);
+        // Measured with df over 20,000 small files. Elsewhere the block size is only an I/O hint.
+        let (block_size, file_overhead, directory_overhead) = match filesystem.as_deref() {
+            Some("ext4" | "ext3" | "ext2") => (space.block_size, 31, space.block_size),
+            Some("xfs") => (space.block_size, 561, 1024),
+            Some("btrfs") => (space.block_size, 1085, 1085),
+            Some("tmpfs") => (space.block_size, 0, 0),
+            _ => (BLOCK, 512, BLOCK),
+        };
+        Ok(Self { space, block_size, file_overhead, directory_overhead })
+    }
+
+    /// The budget that brings df to `fill`, with a state file for each of `runs`.
+    pub fn budget(&self, fill: f64, runs: u64) -> Result<Budget> {
+        let Some(present) = self.space.fill() else {
+            refuse!("this filesystem does not report its size: give --capacity")
+        };
+        let whole = Budget::portable(self.space.capacity().min(crate::units::MAX_SIZE), fill);
+        let Some(bytes) = whole.bytes.checked_sub(self.space.used + runs * FIXED_COST).filter(|&bytes| bytes > 0)
+        else {
+            refuse!(
+                "--fill {fill} is already passed: the filesystem is {} full. Raise --fill, or give --capacity to age a part of it",
+                format_percent(present)
+            );
+        };
+        let Self { block_size, file_overhead, directory_overhead, .. } = *self;
+        Ok(Budget { bytes, block_size, file_overhead, directory_overhead, ..whole })
+    }
+
+    /// About what df would count for a tree.
+    pub fn bytes_for(&self, tally: &Tally) -> u64 {
+        let rounding = self.block_size.saturating_sub(BLOCK) / 2;
+        let overheads = (tally.live_files + tally.symlinks) * (self.file_overhead + rounding)
+            + tally.directories * self.directory_overhead;
+        tally.live_bytes.saturating_add(overheads + FIXED_COST)
+    }
+}

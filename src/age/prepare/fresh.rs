@@ -1,0 +1,242 @@
+//! From a request to the first checkpoint of a new run.
+
+use anyhow::Result;
+
+use super::footprint::Footprint;
+use super::outlook::Outlook;
+use super::{Prepared, safety};
+use crate::age::job::{Job, Options};
+use crate::age::request::Request;
+use crate::age::result::{History, Stopped};
+use crate::age::shard::{AGREEMENT, Agreement, Terms};
+use crate::age::site::{self, Site, TREE};
+use crate::age::state::{Checkpoint, StateFile};
+use crate::age::watch;
+use crate::console::Console;
+use crate::data_dir::DataDir;
+use crate::latency::Latencies;
+use crate::plan::{Budget, Digest, Tally, Workload};
+use crate::profile::{self, Amount, Backend, Churn, Profile, SyncEvery};
+use crate::result::Warning;
+use crate::target::Target;
+use crate::text::{encode_path, show};
+use crate::trace::Replay;
+use crate::units::{MAX_SIZE, format_bytes};
+
+pub const DEFAULT_SEED: u64 = 1;
+
+/// A request with its profile or trace read, and no budget yet.
+pub struct Draft {
+    pub workload: Box<dyn Workload>,
+    pub warnings: Vec<Warning>,
+    options: Options,
+    churn: Churn,
+    sync_every: SyncEvery,
+    /// The budget that a trace was planned for.
+    recorded_budget: Option<Budget>,
+}
+
+impl Draft {
+    pub fn new(request: &Request) -> Result<Self> {
+        let mut draft = match &request.replay {
+            Some(trace) => Self::of_trace(trace)?,
+            None => Self::of_profile(request)?,
+        };
+        let options = &mut draft.options;
+        options.backend = request.backend.unwrap_or(options.backend);
+        options.compress_ratio = request.compress_ratio.unwrap_or(1.0);
+        options.dedupe = request.dedupe.unwrap_or(0.0);
+        options.adjust(request);
+        let shapes_data = request.compress_ratio.is_some() || request.dedupe.is_some();
+        if shapes_data && options.backend == Backend::Fallocate && !options.materialize {
+            refuse!("--compress-ratio and --dedupe shape written data: add --backend write or --materialize");
+        }
+        Ok(draft)
+    }
+
+    fn of_profile(request: &Request) -> Result<Self> {
+        let profile =
+            Profile::load(request.profile.as_deref().unwrap_or(profile::DEFAULT.as_ref()), &request.assignments)?;
+        let options = Options {
+            profile: Some(profile.name),
+            profile_keys: profile.keys,
+            fill: Some(request.fill.unwrap_or(profile.fill)),
+            seed: request.seed.unwrap_or(DEFAULT_SEED),
+            backend: profile.backend,
+            capacity: request.capacity,
+            shard: request.shard,
+            ..Options::default()
+        };
+        Ok(Self {
+            workload: profile.workload,
+            warnings: profile.warnings,
+            options,
+            churn: request.churn.unwrap_or(profile.churn),
+            sync_every: request.sync_every.unwrap_or(profile.sync_every),
+            recorded_budget: None,
+        })
+    }
+
+    fn of_trace(trace: &std::path::Path) -> Result<Self> {
+        let replay = Replay::open(trace)?;
+        let origin = replay.origin.clone();
+        let options = Options {
+            profile: origin.profile,
+            replay: Some(encode_path(std::path::absolute(trace)?)),
+            seed: origin.seed.unwrap_or(DEFAULT_SEED),
+            backend: origin.backend.unwrap_or(Backend::Write),
+            ..Options::default()
+        };
+        let (churn, sync_every) = (Churn(None), SyncEvery(None));
+        Ok(Self {
+            workload: Box::new(replay),
+            warnings: Vec::new(),
+            options,
+            churn,
+            sync_every,
+            recorded_budget: origin.budget,
+        })
+    }
+
+    fn terms(&self) -> Terms {
+        let Options { shard, seed, fill, capacity, profile_keys, .. } = self.options.clone();
+        Terms { count: shard.map_or(1, |shard| shard.count), seed, fill: fill.unwrap_or(1.0), capacity, profile_keys }
+    }
+
+    /// The budget of all shards together: the one that they have agreed on, or else a new one.
+    pub fn agreement(&self, target: Option<&Target>) -> Result<Agreement> {
+        let terms = self.terms();
+        let footprint = target.map(|target| Footprint::of(&target.open()?)).transpose()?;
+        if let (Some(target), Some(_)) = (target, self.options.shard)
+            && let Some(data) = DataDir::find(target)?
+            && let Some(agreed) = Agreement::find(&data, &terms)?
+        {
+            return Ok(agreed);
+        }
+        let budget = match (terms.capacity, &footprint) {
+            _ if self.options.replay.is_some() => {
+                let capacity =
+                    footprint.as_ref().map_or(MAX_SIZE, |footprint| footprint.space.capacity().clamp(1, MAX_SIZE));
+                self.recorded_budget.unwrap_or(Budget::portable(capacity, 1.0))
+            }
+            (Some(capacity), _) => Budget::portable(capacity, terms.fill),
+            (None, Some(footprint)) => footprint.budget(terms.fill, terms.count)?,
+            (None, None) => refuse!("give a directory, --image or --capacity"),
+        };
+        Ok(Agreement::new(terms, budget, footprint.map_or(0, |footprint| footprint.space.used)))
+    }
+
+    pub fn job(&self, agreement: &Agreement) -> Result<Job> {
+        let shards = self.terms().count;
+        let budget = agreement.budget.share(shards);
+        if budget.capacity == 0 {
+            refuse!("--capacity is too small for {shards} shards");
+        }
+        let mut job =
+            Job { options: self.options.clone(), budget, epochs: Vec::new(), used_before: agreement.used_before };
+        job.options.sync_every = self.sync_every.0.map(|amount| amount.of(budget.capacity));
+        let natural = job.schedule().planner(&*self.workload)?.natural_churn();
+        job.options.churn = match self.churn.0.map(|amount| churn_of(&job, amount)) {
+            Some(churn) if churn < budget.bytes => refuse!(
+                "--churn of {} is below the fill: the first filling alone writes {}",
+                format_bytes(churn),
+                format_bytes(budget.bytes)
+            ),
+            given => given.or(natural),
+        };
+        job.epochs.push(job.options.churn);
+        Ok(job)
+    }
+}
+
+/// This shard's part of the churn.
+pub fn churn_of(job: &Job, amount: Amount) -> u64 {
+    match amount {
+        Amount::Bytes(bytes) => bytes / job.options.shard.map_or(1, |shard| shard.count),
+        multiple => multiple.of(job.budget.capacity),
+    }
+}
+
+pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
+    let mut draft = Draft::new(request)?;
+    refuse_other_runs(target, request)?;
+    let footprint = Footprint::of(&target.open()?)?;
+    if footprint.space.read_only {
+        refuse!("{} is on a read-only filesystem", show(target.name()));
+    }
+    let agreement = draft.agreement(Some(target))?;
+    let mut job = draft.job(&agreement)?;
+    let mut outlook = Outlook::of(&job, &*draft.workload, console)?;
+    safety::check_room(&job, &outlook, target, &footprint)?;
+    watch::check(request, &job, &outlook, target)?;
+    let concerns = safety::concerns(&job, &outlook, target, &footprint)?;
+    concerns.as_deref().map_or(Ok(()), |plan| console.confirm(plan))?;
+
+    let data = DataDir::claim(target)?;
+    let state_name = site::state_name(request.shard);
+    let mut settle = || {
+        if job.options.backend == Backend::Fallocate
+            && !safety::can_fallocate(&data, &format!("bench-{}-probe", std::process::id()))?
+        {
+            draft.warnings.push(fall_back_to_writes(request, &outlook, console)?);
+            (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
+            let now = safety::concerns(&job, &outlook, target, &footprint)?;
+            now.filter(|now| Some(now) != concerns.as_ref()).map_or(Ok(()), |plan| console.confirm(&plan))?;
+        }
+        if let Some(agreed) = request.shard.map(|shard| agreement.publish(&data, shard)).transpose()?
+            && agreed != agreement
+        {
+            job = draft.job(&agreed)?;
+            outlook = Outlook::of(&job, &*draft.workload, console)?;
+        }
+        let first = Checkpoint {
+            job: job.clone(),
+            tally: Tally::default(),
+            digest: Digest::default().hex(),
+            stopped: Stopped::Running,
+            finished: false,
+            materialized: false,
+            latency: Latencies::new(),
+            history: History::default(),
+            warnings: draft.warnings.clone(),
+        };
+        anyhow::Ok((StateFile::create(&data, &state_name, &first)?, first))
+    };
+    match settle() {
+        Ok((state, checkpoint)) => {
+            Ok(Prepared { site: Site::new(data, state, request.shard)?, checkpoint, workload: draft.workload, outlook })
+        }
+        Err(error) => {
+            let _ = data.remove_if_unused();
+            Err(error)
+        }
+    }
+}
+
+fn fall_back_to_writes(request: &Request, outlook: &Outlook, console: &dyn Console) -> Result<Warning> {
+    const CAUSE: &str = "this filesystem does not reserve blocks for fallocate";
+    let written = format_bytes(outlook.churn_bytes);
+    if request.backend.is_some() {
+        refuse!("--backend fallocate would age nothing, as {CAUSE}. --backend write would write {written}");
+    }
+    let message = format!("{CAUSE}, so fsage writes instead: {written} in all");
+    console.note(&message);
+    Ok(Warning::new("fallocate_unsupported", message))
+}
+
+/// Sharded and whole runs cannot share a folder, and a tree without its state cannot be built on.
+fn refuse_other_runs(target: &Target, request: &Request) -> Result<()> {
+    let Some(data) = DataDir::find(target)? else { return Ok(()) };
+    let contents = data.contents()?;
+    let holds = |name: &str| contents.iter().any(|entry| entry.name.to_bytes() == name.as_bytes());
+    let obstacle = match request.shard {
+        None if holds(AGREEMENT) => "a sharded run: give --shard",
+        Some(_) if holds(&site::state_name(None)) => "a run that is not sharded: leave out --shard",
+        None if holds(TREE) => "a tree whose state file is gone: choose another place",
+        Some(_) if site::open_tree(&data, request.shard, false)?.is_some() => {
+            "a shard whose state file is gone: choose another place"
+        }
+        _ => return Ok(()),
+    };
+    refuse!("{} holds {obstacle}, or remove it with: fsage clean {}", show(target.name()), target.as_arguments())
+}

@@ -1,0 +1,50 @@
+//! Everything that can refuse a run, before its first operation.
+
+mod footprint;
+mod fresh;
+mod outlook;
+mod resume;
+mod safety;
+
+use anyhow::Result;
+
+pub use footprint::Footprint;
+pub use fresh::{DEFAULT_SEED, Draft};
+pub use outlook::Outlook;
+
+use super::request::Request;
+use super::site::Site;
+use super::state::Checkpoint;
+use crate::console::Console;
+use crate::plan::Workload;
+use crate::target::Target;
+use crate::text::show;
+
+/// The tree stands as `checkpoint` says.
+pub struct Prepared {
+    pub(super) site: Site,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) workload: Box<dyn Workload>,
+    pub(super) outlook: Outlook,
+}
+
+pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
+    let (name, place) = (show(target.name()), target.as_arguments());
+    match Site::find(target, request.shard)? {
+        None if request.resume => refuse!("{name} holds no run to resume. A sharded one needs its --shard"),
+        None => fresh::prepare(request, target, console),
+        Some((site, checkpoint)) if request.resume || (request.materialize && checkpoint.finished) => {
+            resume::prepare(request, target, site, checkpoint, console)
+        }
+        Some((_, checkpoint)) if checkpoint.finished => refuse!(
+            "{name} holds a finished run.\n  \
+             To start over:     fsage clean {place}\n  \
+             To age it further: fsage age {place} --resume --churn LARGER"
+        ),
+        Some(_) => refuse!(
+            "{name} holds an unfinished run.\n  \
+             To go on:      fsage age {place} --resume\n  \
+             To start over: fsage clean {place}"
+        ),
+    }
+}

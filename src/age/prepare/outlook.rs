@@ -1,0 +1,65 @@
+//! A look ahead through the plan, before anything is written.
+
+use anyhow::Result;
+
+use crate::age::job::Job;
+use crate::console::Console;
+use crate::plan::{Kind, Op, Stop, Tally, Workload};
+use crate::units::format_count;
+
+/// Past this many operations, a plan of known length that has filled twice over has shown its peak.
+const ENOUGH_OPS: u64 = 4_000_000;
+const OPS_BETWEEN_POLLS: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outlook {
+    /// At the end of the plan, or at `--ops`.
+    pub churn_bytes: u64,
+    /// The most that the tree holds of each thing.
+    pub peak: Tally,
+    pub peak_inodes: u64,
+    pub syncs: bool,
+    pub marks: bool,
+    pub remounts: bool,
+}
+
+impl Outlook {
+    pub fn of(job: &Job, workload: &dyn Workload, console: &dyn Console) -> Result<Self> {
+        let goal = job.epochs.last().copied().flatten();
+        let mut outlook = Self { syncs: job.options.sync_every.is_some(), ..Self::default() };
+        job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
+            if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
+                crate::interrupt::check()?;
+                console.progress(None, &format!("checking the plan: {} operations", format_count(after.ops)));
+                if let Some(goal) =
+                    goal.filter(|_| after.ops >= ENOUGH_OPS && after.churn_bytes / 2 >= job.budget.bytes)
+                {
+                    let at_limit =
+                        job.options.ops.map(|ops| (after.churn_bytes as f64 * ops as f64 / after.ops as f64) as u64);
+                    outlook.churn_bytes = goal.min(at_limit.unwrap_or(goal));
+                    return Err(Stop.into());
+                }
+            }
+            // A trace is read to its end whatever --ops says, to find its damage.
+            if job.options.ops.is_some_and(|limit| after.ops > limit) {
+                return if job.options.replay.is_some() { Ok(()) } else { Err(Stop.into()) };
+            }
+            outlook.observe(op.kind, after);
+            Ok(())
+        })?;
+        Ok(outlook)
+    }
+
+    fn observe(&mut self, kind: Kind, after: &Tally) {
+        self.churn_bytes = after.churn_bytes;
+        self.peak_inodes = self.peak_inodes.max(after.inodes());
+        let peak = &mut self.peak;
+        peak.live_bytes = peak.live_bytes.max(after.live_bytes);
+        peak.live_files = peak.live_files.max(after.live_files);
+        peak.directories = peak.directories.max(after.directories);
+        peak.symlinks = peak.symlinks.max(after.symlinks);
+        self.syncs |= kind == Kind::Sync;
+        self.marks |= kind == Kind::Mark;
+        self.remounts |= kind == Kind::Remount;
+    }
+}

@@ -1,0 +1,149 @@
+//! From a stored checkpoint to a tree that is ready for the rest of its plan.
+
+use anyhow::Result;
+
+use super::fresh::churn_of;
+use super::outlook::Outlook;
+use super::{Prepared, safety};
+use crate::age::job::Job;
+use crate::age::request::Request;
+use crate::age::result::Stopped;
+use crate::age::site::Site;
+use crate::age::state::Checkpoint;
+use crate::age::{repair, watch};
+use crate::console::Console;
+use crate::profile::{Backend, Churn, Profile};
+use crate::result::Warning;
+use crate::target::Target;
+use crate::text::{encode_path, printable};
+use crate::units::{format_bytes, format_count};
+
+pub fn prepare(
+    request: &Request,
+    target: &Target,
+    site: Site,
+    mut checkpoint: Checkpoint,
+    console: &dyn Console,
+) -> Result<Prepared> {
+    refuse_contradictions(request, &checkpoint.job)?;
+    let workload = checkpoint.job.workload()?;
+    let done = checkpoint.tally;
+    let job = &mut checkpoint.job;
+    job.options.adjust(request);
+    if job.options.backend == Backend::Fallocate {
+        // No data has been written yet, so its shape is still open.
+        job.options.compress_ratio = request.compress_ratio.unwrap_or(job.options.compress_ratio);
+        job.options.dedupe = request.dedupe.unwrap_or(job.options.dedupe);
+    }
+    let new_goal = new_epoch(request, &checkpoint)?;
+    if let Some(goal) = new_goal {
+        checkpoint.job.epochs.push(Some(goal));
+        checkpoint.job.options.churn = Some(goal);
+        (checkpoint.finished, checkpoint.materialized) = (false, false);
+    }
+    let job = &checkpoint.job;
+    if let Some(limit) = request.ops.filter(|&limit| limit <= done.ops && !checkpoint.finished) {
+        refuse!("--ops {limit} counts from the start of the run, which has done {} already", done.ops);
+    }
+    let outlook = Outlook::of(job, &*workload, console)?;
+    watch::check(request, job, &outlook, target)?;
+    let newly_written = match job.options.backend {
+        Backend::Write if new_goal.is_some() => outlook.churn_bytes.saturating_sub(done.churn_bytes),
+        Backend::Fallocate if request.materialize && !checkpoint.materialized => outlook.peak.live_bytes,
+        _ => 0,
+    };
+    safety::wear(job, newly_written).map_or(Ok(()), |plan| console.confirm(&plan))?;
+
+    if !checkpoint.finished {
+        let repairs = repair::restore(&checkpoint, &*workload, &site.tree, console)?;
+        if repairs > 0 || checkpoint.stopped == Stopped::Running {
+            let message = format!(
+                "the run was resumed from its checkpoint at operation {}, with {} files put back as they were there: \
+                 the layout may differ from an unbroken run's, and the latencies and samples taken after that checkpoint were lost",
+                format_count(done.ops),
+                format_count(repairs)
+            );
+            checkpoint.warnings.push(Warning::new("resumed_with_loss", message));
+        }
+    }
+    Ok(Prepared { site, checkpoint, workload, outlook })
+}
+
+/// The goal of a further epoch, if `--churn` asks for one.
+fn new_epoch(request: &Request, checkpoint: &Checkpoint) -> Result<Option<u64>> {
+    let job = &checkpoint.job;
+    let asked = match request.churn {
+        None => return Ok(None),
+        Some(Churn(Some(amount))) => Some(churn_of(job, amount)),
+        Some(Churn(None)) => job.schedule().planner(&*job.workload()?)?.natural_churn(),
+    };
+    let stored = job.options.churn;
+    let reached = stored.unwrap_or(0).max(checkpoint.tally.churn_bytes);
+    let stored_text = stored.map_or("auto".to_owned(), format_bytes);
+    match asked {
+        _ if asked == stored => Ok(None),
+        Some(goal) if goal > reached && checkpoint.finished => Ok(Some(goal)),
+        Some(goal) if goal > reached => {
+            refuse!(
+                "--churn contradicts the stored {stored_text}: finish that with a plain --resume first, then ask for more"
+            )
+        }
+        _ => refuse!(
+            "--churn contradicts the stored {stored_text}: only a total above {} ages the tree further",
+            format_bytes(reached)
+        ),
+    }
+}
+
+fn refuse_contradictions(request: &Request, job: &Job) -> Result<()> {
+    fn agree<T: PartialEq + serde::Serialize>(flag: &str, asked: Option<T>, stored: T) -> Result<()> {
+        if asked.is_some_and(|asked| asked != stored) {
+            let stored = printable(&serde_json::to_string(&stored)?).replace("null", "none");
+            refuse!("{flag} contradicts the stored run, which has {stored}: leave it out to use the stored one");
+        }
+        Ok(())
+    }
+    let stored = &job.options;
+    let trace = request.replay.as_deref().map(std::path::absolute).transpose()?.map(encode_path);
+    agree("the trace", trace.map(Some), stored.replay.clone())?;
+    agree("--fill", request.fill.map(Some), stored.fill)?;
+    agree("--seed", request.seed, stored.seed)?;
+    agree("--backend", request.backend, stored.backend)?;
+    agree("--capacity", request.capacity.map(Some), stored.capacity)?;
+    agree("--shard", request.shard.map(Some), stored.shard)?;
+    let sync_every = request.sync_every.map(|every| every.0.map(|amount| amount.of(job.budget.capacity)));
+    agree("--sync-every", sync_every, stored.sync_every)?;
+    if stored.backend == Backend::Write {
+        agree("--compress-ratio", request.compress_ratio, stored.compress_ratio)?;
+        agree("--dedupe", request.dedupe, stored.dedupe)?;
+    }
+    if stored.replay.is_some()
+        && (request.churn.is_some() || request.profile.is_some() || !request.assignments.is_empty())
+    {
+        refuse!("the stored run replays a trace, so --churn, --profile and --set do not apply");
+    }
+    refuse_another_profile(request, job)
+}
+
+/// Naming the stored profile again is no contradiction, even without its `--set`s.
+fn refuse_another_profile(request: &Request, job: &Job) -> Result<()> {
+    let stored = &job.options;
+    let same_name = |source: &std::path::Path| {
+        crate::profile::built_in(source).is_some_and(|(name, _)| Some(name) == stored.profile.as_deref())
+    };
+    let asked = match request.profile.as_deref() {
+        Some(source) if !same_name(source) => Profile::load(source, &request.assignments)?,
+        _ if request.assignments.is_empty() => return Ok(()),
+        _ => job.stored_profile(&request.assignments)?,
+    };
+    let differing =
+        asked.keys.iter().find(|&(key, value)| stored.profile_keys.get(key).is_some_and(|stored| stored != value));
+    let added = asked.keys.keys().find(|key| !stored.profile_keys.contains_key(*key));
+    if let Some(key) = differing.map(|(key, _)| key).or(added) {
+        let name = printable(stored.profile.as_deref().unwrap_or_default());
+        refuse!(
+            "--profile or --set contradicts the stored profile {name}, in the key {key}: leave them out to use the stored one"
+        );
+    }
+    Ok(())
+}

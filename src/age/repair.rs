@@ -1,0 +1,98 @@
+//! Puts the tree back as it stood at a checkpoint. After kill -9 the tree is ahead
+//! of it, and after a power cut it may be behind.
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustix::fs::FileType;
+
+use super::audit::{self, Differences, Extra};
+use super::state::Checkpoint;
+use crate::console::Console;
+use crate::exec::{Executor, Settings};
+use crate::latency::Recorder;
+use crate::plan::model::{Model, Node};
+use crate::plan::{Kind, Op, Stop, Style, Tally, Workload, path};
+
+/// Returns how many entries had to change.
+pub fn restore(
+    checkpoint: &Checkpoint,
+    workload: &dyn Workload,
+    tree: &Arc<OwnedFd>,
+    console: &dyn Console,
+) -> Result<u64> {
+    let model = audit::expected_tree(checkpoint, workload, console)?;
+    let differences = audit::compare(&model, Some(tree))?;
+    refuse_strangers(checkpoint, workload, &differences.extra)?;
+    let changes = differences.extra.len() + differences.missing.len() + differences.wrong_size.len();
+
+    let settings = Settings { threads: 1, ..checkpoint.job.executor_settings(Style::default(), !checkpoint.tally.ops) };
+    let mut executor = Executor::new(&settings, &Recorder::default())?;
+    executor.attach(tree)?;
+    let mended = mend(&model, differences, |op| {
+        crate::interrupt::check()?;
+        Ok(executor.run(&op)?)
+    });
+    crate::interrupt::check()?;
+    mended.context("cannot put the tree back to its checkpoint")?;
+    Ok(changes as u64)
+}
+
+/// Frees space before it takes any.
+fn mend(model: &Model, mut differences: Differences, mut run: impl FnMut(Op<'_>) -> Result<()>) -> Result<()> {
+    for extra in &differences.extra {
+        run(Op::new(if extra.kind == FileType::Directory { Kind::Rmdir } else { Kind::Delete }, &extra.path))?;
+    }
+    differences.wrong_size.sort_by_key(|file| file.found < file.expected);
+    for file in &differences.wrong_size {
+        run(match file.expected.checked_sub(file.found) {
+            Some(lacking) => Op::new(Kind::Append, &file.path).range(file.found, lacking),
+            None => Op::new(Kind::Truncate, &file.path).range(0, file.expected),
+        })?;
+    }
+    for path in differences.missing {
+        match model.get(&path) {
+            Some(Node::File { inode }) => match differences.link_names.get(inode) {
+                Some(other_name) => run(Op::new(Kind::Hardlink, other_name).to(&path))?,
+                None => {
+                    run(Op::new(Kind::Create, &path).range(0, model.size(*inode)))?;
+                    differences.link_names.insert(*inode, path);
+                }
+            },
+            Some(Node::Symlink { target }) => run(Op::new(Kind::Softlink, &path).to(target))?,
+            _ => run(Op::new(Kind::Mkdir, &path))?,
+        }
+    }
+    Ok(())
+}
+
+/// Only what the plan makes at some point may be removed.
+fn refuse_strangers(checkpoint: &Checkpoint, workload: &dyn Workload, extras: &[Extra]) -> Result<()> {
+    let mut unexplained: HashMap<&[u8], FileType> =
+        extras.iter().map(|extra| (extra.path.as_slice(), extra.kind)).collect();
+    checkpoint.job.schedule().run(workload, &mut |op: &Op<'_>, _: &Tally| {
+        crate::interrupt::check()?;
+        let (path, kinds): (&[u8], &[FileType]) = match op.kind {
+            _ if unexplained.is_empty() => return Err(Stop.into()),
+            Kind::Create => (op.path, &[FileType::RegularFile]),
+            Kind::Mkdir => (op.path, &[FileType::Directory]),
+            Kind::Softlink => (op.path, &[FileType::Symlink]),
+            Kind::Rename | Kind::Hardlink => (op.to, &[FileType::RegularFile, FileType::Symlink]),
+            _ => return Ok(()),
+        };
+        if unexplained.get(path).is_some_and(|kind| kinds.contains(kind)) {
+            unexplained.remove(path);
+        }
+        Ok(())
+    })?;
+    match unexplained.keys().min() {
+        Some(first) => refuse!(
+            "the tree holds {}, which fsage did not make ({} such in all): move it away, and resume again",
+            path::shown(first),
+            unexplained.len()
+        ),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,49 @@
+//! What the user asked for. `None` leaves a setting to the profile, the stored run or the default.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::shard::Shard;
+use super::watch::{Cadence, Condition};
+use crate::bench::Test;
+use crate::profile::{Backend, Churn, SyncEvery};
+use crate::simulate::Allocator;
+
+#[derive(Debug, Default)]
+pub struct Request {
+    /// A trace to replay, in place of a profile.
+    pub replay: Option<PathBuf>,
+    pub profile: Option<PathBuf>,
+    /// `KEY=VALUE` overrides of the profile.
+    pub assignments: Vec<String>,
+    pub fill: Option<f64>,
+    pub churn: Option<Churn>,
+    pub seed: Option<u64>,
+    pub capacity: Option<u64>,
+    pub sync_every: Option<SyncEvery>,
+    pub shard: Option<Shard>,
+
+    pub backend: Option<Backend>,
+    pub compress_ratio: Option<f64>,
+    pub dedupe: Option<f64>,
+    pub threads: Option<usize>,
+    pub materialize: bool,
+    pub resume: bool,
+    pub simulate: Option<Allocator>,
+
+    pub ops: Option<u64>,
+    pub duration: Option<Duration>,
+    pub until: Option<Condition>,
+    pub pause_file: Option<PathBuf>,
+
+    pub sample_every: Option<Cadence>,
+    pub trim: bool,
+    pub sample_bench: Vec<Test>,
+    pub sample_maps: Option<PathBuf>,
+    pub on_sample: Option<String>,
+
+    pub trace: Option<PathBuf>,
+    /// Rewritten as samples arrive.
+    pub out: Option<PathBuf>,
+    pub label: Option<String>,
+}

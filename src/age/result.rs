@@ -1,0 +1,149 @@
+//! The result of `age`, `replay` and `merge`.
+
+use serde::{Deserialize, Serialize};
+
+use super::job::{Job, Options};
+use super::watch::{Round, Sample};
+use crate::frag::{FileSummary, FreeSummary};
+use crate::plan::histogram::{CLOSE_ENOUGH, Distance, Histograms};
+use crate::plan::{Budget, Findings, Tally};
+use crate::result::{RunResult, Warning};
+use crate::simulate::Simulated;
+
+pub type AgeResult = RunResult<AgeBody>;
+
+/// Why a run is not going on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stopped {
+    /// It had not stopped when this was saved.
+    #[default]
+    Running,
+    Finished,
+    Ops,
+    Duration,
+    Until,
+    Interrupted,
+    NoSpace,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fill {
+    pub target: Option<f64>,
+    /// Where the plan stands, which may be under the target.
+    pub planned: Option<f64>,
+    /// `df`, or with `--capacity` the tree's share of it.
+    pub measured: Option<f64>,
+    pub df: Option<f64>,
+}
+
+/// What a run gathers as it goes, and carries over a resume.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// Spent aging: pauses, samples and materializing are left out.
+    pub seconds: f64,
+    pub sampling_seconds: f64,
+    pub paused_seconds: f64,
+    pub checkpoint_seconds: f64,
+    pub rounds: Vec<Round>,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgeBody {
+    pub target: Option<String>,
+    pub options: Options,
+    pub stopped: Stopped,
+    pub error: Option<String>,
+    pub digest: String,
+    pub budget: Budget,
+    pub epochs: Vec<Option<u64>>,
+    pub ops: u64,
+    pub marks: u64,
+    pub live_files: u64,
+    pub live_bytes: u64,
+    pub directories: u64,
+    pub churn_bytes: u64,
+    pub materialized: bool,
+    pub fill: Fill,
+    pub distance: Distance,
+    pub histograms: Option<Histograms>,
+    pub predicted_fragments: Option<f64>,
+    pub simulated: Option<Simulated>,
+    /// The layout at the end, of all files or of a seeded sample of them.
+    pub files: Option<FileSummary>,
+    pub free: Option<FreeSummary>,
+    #[serde(flatten)]
+    pub history: History,
+}
+
+impl AgeBody {
+    pub fn new(job: &Job, tally: &Tally, digest: String, stopped: Stopped) -> Self {
+        Self {
+            target: None,
+            options: job.options.clone(),
+            stopped,
+            error: None,
+            digest,
+            budget: job.budget,
+            epochs: job.epochs.clone(),
+            ops: tally.ops,
+            marks: tally.marks,
+            live_files: tally.live_files,
+            live_bytes: tally.live_bytes,
+            directories: tally.directories,
+            churn_bytes: tally.churn_bytes,
+            materialized: false,
+            fill: Fill { target: job.options.fill, planned: Some(job.planned_fill(tally)), ..Fill::default() },
+            distance: Distance::default(),
+            histograms: None,
+            predicted_fragments: None,
+            simulated: None,
+            files: None,
+            free: None,
+            history: History::default(),
+        }
+    }
+}
+
+/// Adds a warning unless it is there already.
+pub fn warn(warnings: &mut Vec<Warning>, warning: Warning) {
+    if !warnings.contains(&warning) {
+        warnings.push(warning);
+    }
+}
+
+impl AgeResult {
+    pub fn add_findings(&mut self, findings: Findings) {
+        self.body.distance = findings.histograms.as_ref().map(Histograms::distance).unwrap_or_default();
+        self.body.histograms = findings.histograms;
+        self.body.predicted_fragments = findings.predicted_fragments;
+        findings
+            .warnings
+            .into_iter()
+            .chain(self.distance_warning())
+            .for_each(|warning| warn(&mut self.warnings, warning));
+    }
+
+    fn distance_warning(&self) -> Option<Warning> {
+        let Distance { size, depth, age } = self.body.distance;
+        let misses: Vec<String> = [("size", size), ("depth", depth), ("age", age)]
+            .into_iter()
+            .filter_map(|(name, distance)| {
+                Some(format!("{name} {:.3}", distance.filter(|&distance| distance > CLOSE_ENOUGH)?))
+            })
+            .collect();
+        let cause = match self.body.stopped {
+            Stopped::Finished if size > Some(CLOSE_ENOUGH) || depth > Some(CLOSE_ENOUGH) => {
+                "more files, from a larger capacity, would come closer"
+            }
+            Stopped::Finished => "a larger --churn would come closer",
+            _ => "the profile is met only at the planned end",
+        };
+        let message = format!("the tree is more than {CLOSE_ENOUGH} from the profile ({}): {cause}", misses.join(", "));
+        (!misses.is_empty()).then(|| Warning::new("profile_not_reached", message))
+    }
+}

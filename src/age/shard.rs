@@ -1,0 +1,124 @@
+//! Several processes aging one filesystem, each its own subtree.
+//!
+//! The first rank to start publishes the budget before it takes any space. So a
+//! later rank either finds that file, or has measured an untouched filesystem.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
+use serde::{Deserialize, Serialize};
+
+use crate::data_dir::DataDir;
+use crate::plan::Budget;
+use crate::profile::StoredKeys;
+use crate::text::show;
+use crate::units::MIB;
+
+pub const AGREEMENT: &str = "shards";
+const FORMAT_VERSION: u64 = 1;
+const MOST_SHARDS: u64 = 1_000_000;
+/// Each launcher's variables for the rank and the size. MPI's come first, as it may run under Slurm.
+const LAUNCHERS: [(&str, &str); 3] =
+    [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u64,
+    pub count: u64,
+}
+
+impl Shard {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let spelled = if text.trim().eq_ignore_ascii_case("auto") {
+            let variable = |name: &str| std::env::var(name).ok();
+            let found =
+                LAUNCHERS.iter().find_map(|(rank, size)| Some(format!("{}/{}", variable(rank)?, variable(size)?)));
+            found.ok_or("no rank from Open MPI, MPICH or Slurm is in the environment: start fsage with mpirun or srun, or give I/N")?
+        } else {
+            text.to_owned()
+        };
+        let numbers = spelled
+            .split_once('/')
+            .and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse().ok()?)));
+        match numbers {
+            Some((index, count)) if index < count && count <= MOST_SHARDS => Ok(Self { index, count }),
+            _ => Err(format!(
+                "'{spelled}' is not auto or I/N, where I runs from 0 to N-1 and N is at most {MOST_SHARDS}"
+            )),
+        }
+    }
+}
+
+/// What all ranks must have been asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub count: u64,
+    pub seed: u64,
+    pub fill: f64,
+    pub capacity: Option<u64>,
+    pub profile_keys: StoredKeys,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agreement {
+    format_version: u64,
+    terms: Terms,
+    /// Of all shards together.
+    pub budget: Budget,
+    pub used_before: u64,
+}
+
+impl Agreement {
+    pub fn new(terms: Terms, budget: Budget, used_before: u64) -> Self {
+        Self { format_version: FORMAT_VERSION, terms, budget, used_before }
+    }
+
+    /// The published agreement, if any. Refuses one made on other terms.
+    pub fn find(data: &DataDir, terms: &Terms) -> Result<Option<Self>> {
+        let name = show(data.path.join(AGREEMENT));
+        let file = match openat(
+            data,
+            AGREEMENT,
+            OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        ) {
+            Err(Errno::ENOENT) => return Ok(None),
+            opened => File::from(opened.with_context(|| format!("cannot open {name}"))?),
+        };
+        let agreement = serde_json::from_reader::<_, Self>(std::io::BufReader::new(file.take(8 * MIB))).ok();
+        match agreement.filter(|found| found.format_version <= FORMAT_VERSION && found.budget.is_sound()) {
+            None => refuse!("{name} is damaged, or from a newer fsage"),
+            Some(found) if found.terms != *terms => refuse!(
+                "the run in {} has {} shards, and its --shard count, --profile, --set, --seed, --fill or --capacity differs from this one's",
+                show(&data.path),
+                found.terms.count
+            ),
+            found => Ok(found),
+        }
+    }
+
+    /// Returns the agreement in force, which is another rank's if that one was first.
+    pub fn publish(&self, data: &DataDir, shard: Shard) -> Result<Self> {
+        let draft = format!("{AGREEMENT}.new-{}", shard.index);
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let discard = || unlinkat(data, draft.as_str(), UnlinkatFlags::NoRemoveDir);
+        let _ = discard();
+        let mut file = File::from(
+            openat(data, draft.as_str(), flags, Mode::from_bits_truncate(0o644))
+                .context("cannot publish the budget")?,
+        );
+        file.write_all(&serde_json::to_vec(self)?)
+            .and_then(|()| file.sync_data())
+            .context("cannot publish the budget")?;
+        drop(file);
+        // Unlike a rename, a link cannot replace another rank's, even on NFS.
+        let linked = linkat(data, draft.as_str(), data, AGREEMENT, AtFlags::empty());
+        discard()?;
+        Self::find(data, &self.terms)?.with_context(|| format!("cannot publish the budget: {linked:?}"))
+    }
+}

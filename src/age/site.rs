@@ -1,0 +1,94 @@
+//! A run's place on disk: its state file and its tree, inside `fsage-data`.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::stat::mkdirat;
+
+use super::shard::{AGREEMENT, Shard};
+use super::state::{Checkpoint, StateFile};
+use crate::data_dir::{self, DataDir};
+use crate::exec::DIRECTORY_MODE;
+use crate::target::Target;
+use crate::text::show;
+use crate::walk::open_directory;
+
+pub const TREE: &str = "tree";
+const STATE: &str = "state";
+
+pub fn state_name(shard: Option<Shard>) -> String {
+    shard.map_or(STATE.to_owned(), |shard| format!("{STATE}-{}", shard.index))
+}
+
+/// Whether `name` is the state of a run, or of one of its shards.
+pub fn is_state_name(name: &str) -> bool {
+    name == STATE || name.strip_prefix("state-").is_some_and(|index| index.parse::<u64>().is_ok())
+}
+
+/// Whether fsage makes an entry of this name in `fsage-data`.
+pub fn is_own_name(name: &[u8]) -> bool {
+    let Ok(name) = str::from_utf8(name) else { return false };
+    let numbered = |prefix: &str| {
+        name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    [TREE, AGREEMENT].contains(&name)
+        || is_state_name(name.strip_suffix(".new").unwrap_or(name))
+        || numbered("bench-")
+        || numbered("shards.new-")
+}
+
+/// The folders from `fsage-data` down to the tree.
+fn tree_names(shard: Option<Shard>) -> Vec<String> {
+    std::iter::once(TREE.to_owned()).chain(shard.map(|shard| format!("shard-{}", shard.index))).collect()
+}
+
+pub fn tree_path(target: &Target, shard: Option<Shard>) -> PathBuf {
+    let mut path = target.path().join(data_dir::NAME);
+    path.extend(tree_names(shard));
+    path
+}
+
+/// `None` if the tree is not there and `make` is false.
+pub fn open_tree(data: &DataDir, shard: Option<Shard>, make: bool) -> Result<Option<OwnedFd>> {
+    let mut tree = data.as_fd().try_clone_to_owned()?;
+    let mut path = data.path.clone();
+    for name in tree_names(shard) {
+        path.push(&name);
+        if make {
+            let made = mkdirat(&tree, name.as_str(), DIRECTORY_MODE)
+                .or_else(|errno| if errno == Errno::EEXIST { Ok(()) } else { Err(errno) });
+            made.with_context(|| format!("cannot create {}", show(&path)))?;
+        }
+        tree = match open_directory(&tree, name.as_str()) {
+            Ok(next) => next,
+            Err(Errno::ENOENT) => return Ok(None),
+            Err(Errno::ENOTDIR | Errno::ELOOP) => refuse!("{} is not the directory that fsage made", show(&path)),
+            Err(errno) => refuse!("cannot open {}: {}", show(&path), errno.desc()),
+        };
+    }
+    Ok(Some(tree))
+}
+
+/// Holding it keeps other runs, and `clean`, away.
+pub struct Site {
+    pub state: StateFile,
+    pub tree: Arc<OwnedFd>,
+    _data: DataDir,
+}
+
+impl Site {
+    pub fn new(data: DataDir, state: StateFile, shard: Option<Shard>) -> Result<Self> {
+        let tree = open_tree(&data, shard, true)?.context("the tree vanished as it was made")?;
+        Ok(Self { state, tree: Arc::new(tree), _data: data })
+    }
+
+    /// The stored run, if there is one.
+    pub fn find(target: &Target, shard: Option<Shard>) -> Result<Option<(Self, Checkpoint)>> {
+        let Some(data) = DataDir::find(target)? else { return Ok(None) };
+        let Some((state, checkpoint)) = StateFile::open(&data, &state_name(shard), true)? else { return Ok(None) };
+        Ok(Some((Self::new(data, state, shard)?, checkpoint)))
+    }
+}

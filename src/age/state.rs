@@ -1,0 +1,197 @@
+//! The state file, from which a run resumes.
+//!
+//! It has a text head and two slots that take turns, each with a checksum, so a
+//! torn write loses one checkpoint at most. Its blocks are taken before the run
+//! and only ever overwritten: a full disk cannot stop a checkpoint, and a
+//! checkpoint cannot move the layout.
+
+use std::fs::{File, TryLockError};
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, bail};
+use flate2::Compression;
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::job::Job;
+use super::result::{History, Stopped};
+use crate::data_dir::DataDir;
+use crate::exec::{Kernel, Storage};
+use crate::latency::Latencies;
+use crate::plan::Tally;
+use crate::result::Warning;
+use crate::text::show;
+
+const FORMAT_VERSION: u64 = 1;
+const HEAD_TEXT: &str = "fsage state version ";
+const HEAD: usize = 4096;
+const SLOT: usize = 126 * 1024;
+/// A slot is a SHA-256 of what follows, a generation, a length, and deflated JSON.
+const SLOT_HEAD: usize = 32 + 8 + 4;
+const LARGEST_JSON: u64 = 64 << 20;
+pub const SIZE: u64 = (HEAD + 2 * SLOT) as u64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub job: Job,
+    pub tally: Tally,
+    pub digest: String,
+    pub stopped: Stopped,
+    /// Every operation of the plan is done.
+    pub finished: bool,
+    pub materialized: bool,
+    pub latency: Latencies,
+    pub history: History,
+    pub warnings: Vec<Warning>,
+}
+
+pub struct StateFile {
+    file: File,
+    generation: u64,
+    name: String,
+}
+
+fn open_locked(data: &DataDir, name: &str, flags: OFlag) -> Result<Option<File>> {
+    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let file = match openat(data, name, flags, Mode::from_bits_truncate(0o644)) {
+        Ok(file) => File::from(file),
+        Err(Errno::ENOENT) => return Ok(None),
+        Err(errno) => refuse!("cannot open {}: {}", show(data.path.join(name)), errno.desc()),
+    };
+    let locked = if flags.contains(OFlag::O_RDWR) { file.try_lock() } else { file.try_lock_shared() };
+    if matches!(locked, Err(TryLockError::WouldBlock)) {
+        refuse!("another fsage is running in {}", show(&data.path));
+    }
+    Ok(Some(file))
+}
+
+impl StateFile {
+    /// Locks the file. `None` if there is none.
+    pub fn open(data: &DataDir, name: &str, writable: bool) -> Result<Option<(Self, Checkpoint)>> {
+        let access = if writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
+        let Some(file) = open_locked(data, name, access)? else { return Ok(None) };
+        let name = show(data.path.join(name));
+        let mut bytes = Vec::new();
+        (&file).take(SIZE).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        let (generation, checkpoint) = decode(&bytes).map_err(|fault| bad_input!("the state file {name} {fault}"))?;
+        Ok(Some((Self { file, generation, name }, checkpoint)))
+    }
+
+    /// The file appears under its name only once it holds `first`.
+    pub fn create(data: &DataDir, name: &str, first: &Checkpoint) -> Result<Self> {
+        let draft = format!("{name}.new");
+        let file =
+            open_locked(data, &draft, OFlag::O_RDWR | OFlag::O_CREAT)?.context("the data folder has vanished")?;
+        let mut state = Self { file, generation: 0, name: show(data.path.join(name)) };
+        let mut publish = || {
+            if open_locked(data, name, OFlag::O_RDONLY)?.is_some() {
+                refuse!("another fsage has started a run in {}", show(&data.path));
+            }
+            state.reserve().with_context(|| format!("cannot write {}", state.name))?;
+            state.save(first)?;
+            state.flush()?;
+            Ok(renameat(data, draft.as_str(), data, name)?)
+        };
+        publish().inspect_err(|_| _ = unlinkat(data, draft.as_str(), UnlinkatFlags::NoRemoveDir))?;
+        // Not every filesystem can flush a directory.
+        let _ = fsync(data);
+        Ok(state)
+    }
+
+    fn reserve(&self) -> std::io::Result<()> {
+        use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+        // Btrfs would put each checkpoint in new blocks. The others refuse the flag, or lack fallocate.
+        let _ = ioctl_getflags(&self.file).and_then(|flags| ioctl_setflags(&self.file, flags | IFlags::NOCOW));
+        let _ = Kernel.allocate(self.file.as_fd(), 0, SIZE);
+        let mut bytes = format!("{HEAD_TEXT}{FORMAT_VERSION}\n").into_bytes();
+        bytes.resize(SIZE as usize, 0);
+        self.file.write_all_at(&bytes, 0)
+    }
+
+    /// The checkpoint is durable after the next sync of the filesystem.
+    pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let slot = encode(checkpoint, self.generation + 1)?;
+        let offset = HEAD as u64 + self.generation % 2 * SLOT as u64;
+        self.file.write_all_at(&slot, offset).with_context(|| format!("cannot write a checkpoint to {}", self.name))?;
+        self.generation += 1;
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.file.sync_data().with_context(|| format!("cannot flush {}", self.name))
+    }
+}
+
+fn encode(checkpoint: &Checkpoint, generation: u64) -> Result<Vec<u8>> {
+    let deflate = |checkpoint: &Checkpoint| -> Result<Vec<u8>> {
+        let mut encoder = DeflateEncoder::new(vec![0; SLOT_HEAD], Compression::fast());
+        encoder.write_all(&serde_json::to_vec(checkpoint)?)?;
+        Ok(encoder.finish()?)
+    };
+    let mut slot = deflate(checkpoint)?;
+    let mut stride: usize = 1;
+    while slot.len() > SLOT {
+        if stride >= checkpoint.history.samples.len() {
+            bail!("the profile is too large for the state file");
+        }
+        stride *= slot.len().div_ceil(SLOT);
+        let mut thinned = checkpoint.clone();
+        thinned.history.samples = checkpoint.history.samples.iter().step_by(stride).cloned().collect();
+        let message = format!("the state file had room for one in {stride} of the samples before the resume");
+        thinned.warnings.push(Warning::new("samples_thinned", message));
+        slot = deflate(&thinned)?;
+    }
+    let length = (slot.len() - SLOT_HEAD) as u32;
+    slot[32..40].copy_from_slice(&generation.to_le_bytes());
+    slot[40..SLOT_HEAD].copy_from_slice(&length.to_le_bytes());
+    let checksum = Sha256::digest(&slot[32..]);
+    slot[..32].copy_from_slice(&checksum);
+    Ok(slot)
+}
+
+/// The newest whole checkpoint, with its generation.
+pub fn decode(bytes: &[u8]) -> Result<(u64, Checkpoint), String> {
+    let damaged = |detail: &str| format!("is damaged ({detail}). The tree is untouched; fsage clean removes it");
+    let version = bytes
+        .strip_prefix(HEAD_TEXT.as_bytes())
+        .and_then(|rest| str::from_utf8(rest.split(|&byte| byte == b'\n').next()?).ok()?.parse::<u64>().ok());
+    match version {
+        Some(version) if version > FORMAT_VERSION => {
+            return Err(format!(
+                "has format version {version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
+            ));
+        }
+        Some(FORMAT_VERSION) if bytes.len() as u64 == SIZE => {}
+        Some(FORMAT_VERSION) => return Err(damaged("it is cut short")),
+        _ => return Err(damaged("its first line is not fsage's")),
+    }
+    let newest = bytes[HEAD..].chunks(SLOT).filter_map(whole_slot).max_by_key(|&(generation, _)| generation);
+    let (generation, deflated) = newest.ok_or_else(|| damaged("no checkpoint matches its checksum"))?;
+    let mut json = Vec::new();
+    DeflateDecoder::new(deflated)
+        .take(LARGEST_JSON)
+        .read_to_end(&mut json)
+        .map_err(|error| damaged(&error.to_string()))?;
+    let checkpoint: Checkpoint = serde_json::from_slice(&json).map_err(|error| damaged(&error.to_string()))?;
+    if !checkpoint.job.budget.is_sound() || checkpoint.job.epochs.is_empty() {
+        return Err(damaged("its plan is impossible"));
+    }
+    Ok((generation, checkpoint))
+}
+
+fn whole_slot(slot: &[u8]) -> Option<(u64, &[u8])> {
+    let (checksum, covered) = slot.split_first_chunk::<32>()?;
+    let (generation, rest) = covered.split_first_chunk::<8>()?;
+    let (length, rest) = rest.split_first_chunk::<4>()?;
+    let deflated = rest.get(..u32::from_le_bytes(*length) as usize)?;
+    let is_whole = Sha256::digest(&covered[..12 + deflated.len()]).as_slice() == checksum;
+    is_whole.then_some((u64::from_le_bytes(*generation), deflated))
+}

@@ -1,0 +1,95 @@
+//! `fsage verify` and `fsage clean`: looking after a stored run.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::result::Stopped;
+use super::state::StateFile;
+use super::{audit, site};
+use crate::console::Console;
+use crate::data_dir::DataDir;
+use crate::result::{Env, RunResult, Warning};
+use crate::target::Target;
+use crate::text::{encode_path, encode_with, show};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WrongSize {
+    pub path: String,
+    pub expected: u64,
+    pub found: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct VerifyBody {
+    pub target: String,
+    pub ok: bool,
+    /// `None` for a sharded run, whose digest comes from `merge`.
+    pub digest: Option<String>,
+    pub ops: u64,
+    pub live_files: u64,
+    pub missing: Vec<String>,
+    pub extra: Vec<String>,
+    pub wrong_size: Vec<WrongSize>,
+}
+
+/// Checks the tree of the run, or of each of its shards, against its plan.
+pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<VerifyBody>> {
+    let nothing = || bad_input!("{} holds no fsage run", show(target.name()));
+    let data = DataDir::find(target)?.ok_or_else(nothing)?;
+    let names = data.contents()?.into_iter().filter_map(|entry| entry.name.into_string().ok());
+    let mut names: Vec<String> = names.filter(|name| site::is_state_name(name)).collect();
+    names.sort();
+    if names.is_empty() {
+        return Err(nothing());
+    }
+    let body = VerifyBody { target: encode_path(target.name()), ..VerifyBody::default() };
+    let mut result = RunResult::new("verify", Env::of(&data), body);
+    for name in &names {
+        let (_lock, checkpoint) = StateFile::open(&data, name, false)?.ok_or_else(nothing)?;
+        let shard = checkpoint.job.options.shard;
+        let model = audit::expected_tree(&checkpoint, &*checkpoint.job.workload()?, console)?;
+        let found = audit::compare(&model, site::open_tree(&data, shard, false)?.as_ref())?;
+        let prefix = shard.map(|shard| format!("shard-{}/", shard.index)).unwrap_or_default();
+        let encode = |path: &[u8]| format!("{prefix}{}", encode_with(path, |_| false));
+        let body = &mut result.body;
+        body.digest = shard.is_none().then_some(checkpoint.digest);
+        body.ops += checkpoint.tally.ops;
+        body.live_files += checkpoint.tally.live_files;
+        body.missing.extend(found.missing.iter().map(|path| encode(path)));
+        body.extra.extend(found.extra.iter().map(|extra| encode(&extra.path)));
+        let wrong_sizes = found.wrong_size.iter();
+        body.wrong_size.extend(wrong_sizes.map(|file| WrongSize {
+            path: encode(&file.path),
+            expected: file.expected,
+            found: file.found,
+        }));
+        if !checkpoint.finished {
+            let cut_off = if checkpoint.stopped == Stopped::Running {
+                ". It was cut off, so differences are to be expected, and --resume mends them"
+            } else {
+                ""
+            };
+            let message = format!(
+                "{name} is of an unfinished run, and was checked at operation {}{cut_off}",
+                checkpoint.tally.ops
+            );
+            result.warnings.push(Warning::new("unfinished", message));
+        }
+        if let Some(shard) = shard.filter(|shard| shard.count > names.len() as u64) {
+            let message = format!("only {} of {} shards have started", names.len(), shard.count);
+            super::result::warn(&mut result.warnings, Warning::new("shards_missing", message));
+        }
+    }
+    let body = &mut result.body;
+    body.extra.sort();
+    body.wrong_size.sort_by(|one, other| one.path.cmp(&other.path));
+    body.ok = body.missing.is_empty() && body.extra.is_empty() && body.wrong_size.is_empty();
+    Ok(result)
+}
+
+/// The number of files removed, and what was left because fsage did not make it. `None` if there was nothing.
+pub fn clean(target: &Target) -> Result<Option<(u64, Vec<PathBuf>)>> {
+    DataDir::find(target)?.map(|data| data.clean(site::is_own_name)).transpose()
+}

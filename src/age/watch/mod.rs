@@ -1,0 +1,107 @@
+//! Watching the filesystem age. By default it adds no commit and moves no block.
+
+mod cadence;
+mod condition;
+pub mod hook;
+mod maps;
+mod panel;
+mod rounds;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use cadence::Cadence;
+pub use condition::Condition;
+pub use maps::Maps;
+pub use panel::Panel;
+pub use rounds::Round;
+
+use super::job::Job;
+use super::prepare::Outlook;
+use super::request::Request;
+use crate::bench::TestResult;
+use crate::frag::{FileSummary, FreeSummary, snapshot};
+use crate::latency::Latencies;
+use crate::target::Target;
+
+/// The state of a run at one moment. Rates and latencies are since the sample before.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// In a merged result, the shard that took it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u64>,
+    pub ops: u64,
+    pub seconds: f64,
+    pub churn_bytes: u64,
+    pub marks: u64,
+    pub live_files: u64,
+    pub live_bytes: u64,
+    pub fill: Option<f64>,
+    pub ops_per_s: Option<f64>,
+    pub bytes_per_s: Option<f64>,
+    pub latency: Latencies,
+    /// Of a seeded sample of the files, when there are many.
+    pub files: Option<FileSummary>,
+    pub free: Option<FreeSummary>,
+    pub bench: Option<Vec<TestResult>>,
+    pub trim_seconds: Option<f64>,
+}
+
+/// The first flag that has work to do at each sample.
+pub fn flag_needing_samples(request: &Request, job: &Job) -> Option<&'static str> {
+    let flags = [
+        ("--until", request.until.is_some()),
+        ("--trim", job.options.trim),
+        ("--sample-bench", !job.options.sample_bench.is_empty()),
+        ("--sample-maps", request.sample_maps.is_some()),
+        ("--on-sample", request.on_sample.is_some()),
+    ];
+    flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+}
+
+/// A run without syncs is sampled only if something asks for it.
+pub fn cadence(request: &Request, job: &Job, outlook: &Outlook) -> Cadence {
+    let is_wanted = outlook.syncs || flag_needing_samples(request, job).is_some();
+    job.options.sample_every.unwrap_or(if is_wanted { Cadence::DEFAULT } else { Cadence::Never })
+}
+
+/// Refuses what the plan or the target cannot give.
+pub fn check(request: &Request, job: &Job, outlook: &Outlook, target: &Target) -> Result<()> {
+    if outlook.remounts && target.image().is_none() {
+        refuse!("the plan has remount operations, and fsage remounts only its own images: use --image");
+    }
+    match (cadence(request, job, outlook), flag_needing_samples(request, job)) {
+        (Cadence::Never, Some(flag)) => refuse!("{flag} acts at each sample, but --sample-every is never"),
+        (Cadence::Marks(_), _) if !outlook.marks && job.options.ops.is_none() => {
+            refuse!(
+                "--sample-every counts marks, but this plan has no rounds to mark: give a share such as 5%, or a size"
+            )
+        }
+        _ => {}
+    }
+    if job.options.trim && !crate::sys::is_root() {
+        refuse!("--trim needs root");
+    }
+    let directory = target.open()?;
+    let needs_layouts = match request.until.as_ref().and_then(|until| until.figure.split('.').next()) {
+        Some("free") if snapshot::free_space(&directory).is_none() => {
+            refuse!("--until can never hold: this filesystem does not show its free space to this user")
+        }
+        Some("bench") if job.options.sample_bench.is_empty() => {
+            refuse!("--until on a bench figure needs --sample-bench")
+        }
+        Some("files") => Some("--until"),
+        _ => request.sample_maps.as_ref().map(|_| "--sample-maps"),
+    };
+    let filesystem = crate::mounts::containing(&directory).map(|mount| mount.filesystem).unwrap_or_default();
+    if let Some(flag) =
+        needs_layouts.filter(|_| ["tmpfs", "zfs", "nfs", "fuse"].iter().any(|name| filesystem.starts_with(name)))
+    {
+        refuse!("{flag} needs file layouts, which {filesystem} does not report");
+    }
+    if let Some(folder) = request.sample_maps.as_deref().filter(|folder| folder.exists() && !folder.is_dir()) {
+        refuse!("--sample-maps {} is not a directory", crate::text::show(folder));
+    }
+    Ok(())
+}

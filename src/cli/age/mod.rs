@@ -1,0 +1,137 @@
+//! `fsage age` and `fsage replay`.
+
+mod flags;
+pub mod place;
+pub mod summary;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::terminal::{Terminal, say};
+use crate::age::{self, AgeResult, Request, Stopped};
+use crate::console::Console;
+use crate::error::Exit;
+use crate::image::Access;
+use crate::profile::Backend;
+use crate::target::Target;
+use crate::text::shell_word;
+use flags::{PlanFlags, RunFlags};
+
+const AGE_EXAMPLES: &str = "\
+Examples:
+  fsage age                                  a 1 GiB image, or ./fsage-data without root
+  fsage age /mnt --profile agrawal --fill 0.8 --churn 100x
+  fsage age --image old.img --fs xfs --image-size 4G --materialize --yes
+  fsage age --capacity 500G --dry-run
+  fsage age /mnt --churn 1000x --until 'free.score>=60' --out aged.json
+  fsage age /mnt --resume
+  mpirun -n 8 fsage age /shared --shard auto --yes --out 'aged-{shard}.json'";
+
+const REPLAY_EXAMPLES: &str = "\
+Examples:
+  fsage age --profile fsfb --capacity 1G --dry-run --trace fsfb.csv.gz
+  fsage replay fsfb.csv.gz /mnt --sample-every 10marks
+  fsage replay fsfb.csv.gz --image big.img --image-size 10G --backend fallocate";
+
+/// Age a filesystem with a seeded workload
+#[derive(clap::Args)]
+#[command(after_help = AGE_EXAMPLES)]
+pub struct Args {
+    /// fsage writes only inside DIR/fsage-data [default: the image fsage.img as root, or else here, within 1 GiB]
+    dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    plan: PlanFlags,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+/// Carry out a recorded trace
+#[derive(clap::Args)]
+#[command(after_help = REPLAY_EXAMPLES)]
+pub struct ReplayArgs {
+    /// A file written by --trace
+    #[arg(id = "source", value_name = "TRACE")]
+    trace: PathBuf,
+
+    /// fsage writes only inside DIR/fsage-data [default: the image fsage.img as root, or else here]
+    dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    start(args.plan.request()?, args.dir, args.run)
+}
+
+pub fn replay(args: ReplayArgs) -> Result<Exit> {
+    start(Request { replay: Some(args.trace), ..Request::default() }, args.dir, args.run)
+}
+
+fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Result<Exit> {
+    let mut request = flags.request(plan)?;
+    let is_default_place = directory.is_none() && flags.image.image.is_none();
+    place::choose_default(directory.as_deref(), &mut flags.image, &mut request, flags.dry_run)?;
+    let terminal = Terminal::new(flags.output.quiet, flags.yes);
+    let seed = request.seed.unwrap_or(age::DEFAULT_SEED);
+    if flags.dry_run {
+        let target = place::for_dry_run(directory.as_deref(), &flags.image, is_default_place, &request, seed)?;
+        let mut result = age::dry_run(&request, target.as_ref(), &terminal)?;
+        terminal.clear();
+        flags.output.emit(&mut result, summary::text, summary::csv_row)?;
+        return Ok(exit_for(&result));
+    }
+
+    let new_image = flags.image.image.as_ref().filter(|file| file.symlink_metadata().is_err());
+    let target = flags.image.target(directory.as_deref(), Access::ReadWrite, (!request.resume).then_some(seed))?;
+    let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| {
+        if let Some(file) = new_image {
+            let _ = std::fs::remove_file(file);
+        }
+    })?;
+    let mut result = flags.latency.record(|recorder| age::run(prepared, &request, &target, recorder, &terminal))?;
+    terminal.clear();
+    flags.output.emit(&mut result, summary::text, summary::csv_row)?;
+    if let Some(error) = &result.body.error {
+        say(&format!("fsage: {error}"));
+    }
+    terminal.note(&next_steps(&result, &target, is_default_place));
+    Ok(exit_for(&result))
+}
+
+fn exit_for(result: &AgeResult) -> Exit {
+    match result.body.stopped {
+        Stopped::Finished | Stopped::Ops | Stopped::Duration | Stopped::Until => Exit::Done,
+        Stopped::Interrupted => Exit::Interrupted,
+        Stopped::Running | Stopped::NoSpace | Stopped::Error => Exit::Failed,
+    }
+}
+
+/// Commands that can be pasted as they are.
+fn next_steps(result: &AgeResult, target: &Target, is_default_place: bool) -> String {
+    let program = shell_word(std::env::args_os().next().unwrap_or_else(|| "fsage".into()));
+    let (body, place) = (&result.body, target.as_arguments());
+    let shard = body.options.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    let mut steps: Vec<(&str, String)> = Vec::new();
+    if body.stopped != Stopped::Finished {
+        steps.push(("go on", format!("age {place}{shard} --resume")));
+    }
+    if exit_for(result) == Exit::Done && body.options.shard.is_none() {
+        let is_image = target.image().is_some();
+        steps.push((
+            "scan it",
+            format!("frag {}", if is_image { place.clone() } else { shell_word(age::tree_path(target, None)) }),
+        ));
+        steps.push(("bench it", format!("bench {place} --size 64M --odirect")));
+        if body.stopped == Stopped::Finished && body.options.backend == Backend::Fallocate && !body.materialized {
+            steps.push(("give it real data", format!("age {place} --materialize")));
+        }
+        if is_default_place || is_image {
+            steps.push(("age a real mount", "age /mnt --fill 0.8 --churn 100x".to_owned()));
+        }
+    }
+    steps.iter().map(|(purpose, words)| format!("\nTo {:<19}{program} {words}", format!("{purpose}:"))).collect()
+}

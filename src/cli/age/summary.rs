@@ -1,0 +1,157 @@
+//! An `age` result for people, and as one CSV row.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use crate::age::{AgeBody, AgeResult, Stopped};
+use crate::cli::table::{csv, csv_cell, latency_table};
+use crate::text::{csv_text, printable};
+use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
+
+fn headline(result: &AgeResult) -> String {
+    let (body, options) = (&result.body, &result.body.options);
+    let place = body.target.as_deref().map(|target| format!(" {}", printable(target))).unwrap_or_default();
+    let filesystem = result.env.filesystem.as_deref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let source = match (&options.replay, &options.profile) {
+        (Some(trace), _) => format!("the trace {}", printable(trace)),
+        (None, profile) => format!("{}, seed {}", printable(profile.as_deref().unwrap_or_default()), options.seed),
+    };
+    let ending = match body.stopped {
+        Stopped::Running => "still running",
+        Stopped::Finished => "finished",
+        Stopped::Ops => "stopped by --ops",
+        Stopped::Duration => "stopped by --duration",
+        Stopped::Until => "stopped by --until",
+        Stopped::Interrupted => "interrupted",
+        Stopped::NoSpace => "out of space",
+        Stopped::Error => "stopped by an error",
+    };
+    let shard = options.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    match options.dry_run {
+        true if body.stopped == Stopped::Finished => {
+            format!("Plan for {source}{shard}{filesystem}; nothing was written")
+        }
+        true => format!("Plan for {source}{shard}{filesystem}, {ending}; nothing was written"),
+        false => format!("Aged{place}{filesystem} with {source}{shard}, by {}: {ending}", options.backend),
+    }
+}
+
+fn layout_lines(body: &AgeBody) -> Vec<(&'static str, String)> {
+    let two_places = |value: f64| format!("{value:.2}");
+    let mut lines = Vec::new();
+    if let Some(files) = body.files.as_ref().filter(|files| files.count > 0) {
+        let looked_at = files.count + files.empty + files.inline + files.compressed + files.pending;
+        let sample = if looked_at < body.live_files {
+            format!(" (in a sample of {})", format_count(looked_at))
+        } else {
+            String::new()
+        };
+        let (share, mean) =
+            (or_unknown(files.fragmented_share, format_percent), or_unknown(files.mean_fragments, two_places));
+        lines.push(("layout", format!("{share} of files fragmented, {mean} fragments a file{sample}")));
+    }
+    if let Some(simulated) = &body.simulated {
+        let allocator = format!("{:?}", simulated.allocator).to_lowercase();
+        lines.push((
+            "simulated",
+            format!("{} fragments a file under {allocator}", or_unknown(simulated.mean_fragments, two_places)),
+        ));
+    }
+    if let Some(predicted) = body.predicted_fragments {
+        lines.push(("predicted", format!("{predicted:.2} fragments a file")));
+    }
+    if let Some(free) = &body.free {
+        let (largest, score) =
+            (or_unknown(free.largest, format_bytes), or_unknown(free.score, |score| format!("{score:.0}")));
+        let runs = format!("{} in {} runs", format_bytes(free.bytes), format_count(free.extents));
+        lines.push(("free space", format!("{runs}, largest {largest}, score {score} of 100")));
+    }
+    lines
+}
+
+pub fn text(result: &AgeResult) -> String {
+    let (body, seconds) = (&result.body, result.body.history.seconds);
+    let tree = format!(
+        "{} files, {}, in {} directories{}",
+        format_count(body.live_files),
+        format_bytes(body.live_bytes),
+        format_count(body.directories + 1),
+        if body.materialized { ", with real data" } else { "" }
+    );
+    let fill = format!(
+        "{} {}{}",
+        or_unknown(if body.options.dry_run { body.fill.planned } else { body.fill.measured }, format_percent),
+        if body.options.capacity.is_some() || body.options.dry_run {
+            format!("of {}", format_bytes(body.budget.capacity))
+        } else {
+            "by df".to_owned()
+        },
+        body.fill.target.map(|target| format!(" (target {})", format_percent(target))).unwrap_or_default()
+    );
+    let times = body.churn_bytes as f64 / body.budget.capacity as f64;
+    let mut operations = format_count(body.ops);
+    if !body.options.dry_run && seconds > 0.0 {
+        let _ = write!(
+            operations,
+            " in {}, {} a second",
+            format_seconds(seconds),
+            format_count((body.ops as f64 / seconds) as u64)
+        );
+    }
+    let mut lines = vec![
+        ("tree", tree),
+        ("fill", fill),
+        ("churn", format!("{}, {times:.1}x the capacity", format_bytes(body.churn_bytes))),
+        ("operations", operations),
+    ];
+    if body.marks > 0 {
+        lines.push(("rounds", format_count(body.marks)));
+    }
+    if body.histograms.is_some() {
+        let [size, depth, age] = [body.distance.size, body.distance.depth, body.distance.age]
+            .map(|value| or_unknown(value, |value| format!("{value:.4}")));
+        lines
+            .push(("distance", format!("size {size}, depth {depth}, age {age} (0 is the profile, 1 nothing like it)")));
+    }
+    lines.extend(layout_lines(body));
+    lines.push(("digest", body.digest.clone()));
+    let mut text = headline(result) + "\n";
+    for (name, value) in lines {
+        let _ = writeln!(text, "  {name:<12}{value}");
+    }
+    if !result.latency.is_empty() {
+        let _ = write!(text, "\n{}", latency_table(&result.latency));
+    }
+    text
+}
+
+pub fn csv_row(result: &AgeResult) -> Result<String> {
+    let body = &result.body;
+    let codes: Vec<&str> = result.warnings.iter().map(|warning| warning.code.as_str()).collect();
+    let (header, row): (Vec<&str>, Vec<String>) = [
+        ("label", csv_cell(result.label.as_deref().map(csv_text))),
+        ("profile", csv_cell(body.options.profile.as_deref().map(csv_text))),
+        ("filesystem", csv_cell(result.env.filesystem.as_deref().map(csv_text))),
+        ("seed", body.options.seed.to_string()),
+        ("backend", body.options.backend.to_string()),
+        ("stopped", csv_cell(serde_json::to_value(body.stopped)?.as_str())),
+        ("digest", csv_text(&body.digest)),
+        ("ops", body.ops.to_string()),
+        ("live_files", body.live_files.to_string()),
+        ("live_bytes", body.live_bytes.to_string()),
+        ("churn_bytes", body.churn_bytes.to_string()),
+        ("seconds", body.history.seconds.to_string()),
+        ("fill_target", csv_cell(body.fill.target)),
+        ("fill_measured", csv_cell(body.fill.measured)),
+        ("distance_size", csv_cell(body.distance.size)),
+        ("distance_depth", csv_cell(body.distance.depth)),
+        ("distance_age", csv_cell(body.distance.age)),
+        ("mean_fragments", csv_cell(body.files.as_ref().and_then(|files| files.mean_fragments))),
+        ("free_score", csv_cell(body.free.as_ref().and_then(|free| free.score))),
+        ("warnings", csv_text(&codes.join(" "))),
+    ]
+    .into_iter()
+    .unzip();
+    csv(&header, [row])
+}

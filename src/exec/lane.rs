@@ -1,0 +1,166 @@
+//! One thread's way from an operation to its system calls.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, FallocateFlags, OFlag, fallocate, openat, renameat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, fdatasync, fsync, ftruncate, linkat, symlinkat, syncfs, unlinkat};
+
+use super::Settings;
+use super::directories::Directories;
+use super::storage::signed;
+use super::transfer::Transfer;
+use crate::latency::{Recorder, Timed};
+use crate::plan::{Kind, Op, path};
+use crate::walk;
+
+const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
+pub const DIRECTORY_MODE: Mode = Mode::from_bits_truncate(0o755);
+
+pub struct Lane {
+    pub directories: Directories,
+    pub held: HashMap<Box<[u8]>, OwnedFd>,
+    pub recorder: Recorder,
+    /// Time spent putting data on the disk, for timing rounds.
+    pub write_nanos: u64,
+    transfer: Transfer,
+    file_flags: OFlag,
+}
+
+/// The latency that an operation counts under, and whether it puts data on the disk.
+fn timed_as(kind: Kind) -> Option<(Timed, bool)> {
+    Some(match kind {
+        Kind::Create => (Timed::Create, true),
+        Kind::Append => (Timed::Append, true),
+        Kind::Write => (Timed::Write, true),
+        Kind::RandomWrite => (Timed::RandomWrite, true),
+        Kind::Fsync => (Timed::Fsync, true),
+        Kind::Fdatasync => (Timed::Fdatasync, true),
+        Kind::Flush => (Timed::Flush, true),
+        Kind::Close => (Timed::Close, true),
+        Kind::Sync => (Timed::Sync, true),
+        Kind::Mkdir => (Timed::Mkdir, false),
+        Kind::Rmdir => (Timed::Rmdir, false),
+        Kind::Delete => (Timed::Delete, false),
+        Kind::Read => (Timed::Read, false),
+        Kind::RandomRead => (Timed::RandomRead, false),
+        Kind::Rename => (Timed::Rename, false),
+        Kind::Readdir => (Timed::Readdir, false),
+        Kind::Truncate => (Timed::Truncate, false),
+        Kind::Softlink => (Timed::Softlink, false),
+        Kind::Hardlink => (Timed::Hardlink, false),
+        Kind::Punch => (Timed::Punch, false),
+        Kind::Open => (Timed::Open, false),
+        Kind::Remount | Kind::Mark => return None,
+    })
+}
+
+impl Lane {
+    pub fn new(settings: &Settings, number: u64, most_open: usize, recorder: Recorder) -> Self {
+        // O_NONBLOCK, so that a FIFO put in a file's place cannot hang the run.
+        let mut file_flags = OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
+        file_flags.set(OFlag::O_DIRECT, settings.style.direct);
+        Self {
+            directories: Directories::new(most_open),
+            held: HashMap::new(),
+            recorder,
+            write_nanos: 0,
+            transfer: Transfer::new(settings, number),
+            file_flags,
+        }
+    }
+
+    /// Carries out and times `op`. After a failure it holds no more space than before.
+    pub fn run(&mut self, op: &Op<'_>) -> nix::Result<()> {
+        let Some((timed, writes)) = timed_as(op.kind) else { return Ok(()) };
+        loop {
+            self.transfer.check_patience()?;
+            let start = Instant::now();
+            let outcome = self.call(op);
+            if matches!(outcome, Err(Errno::EINTR | Errno::ECANCELED)) {
+                continue;
+            }
+            let nanos = start.elapsed().as_nanos() as u64;
+            self.recorder.record(timed, start, nanos, op.length, outcome.is_ok());
+            self.write_nanos += if writes { nanos } else { 0 };
+            return outcome;
+        }
+    }
+
+    pub fn call(&mut self, op: &Op<'_>) -> nix::Result<()> {
+        let (parent, name) = self.directories.parent(op.path)?;
+        match op.kind {
+            Kind::Create => {
+                let file = openat(
+                    &parent,
+                    name,
+                    self.file_flags | OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+                    FILE_MODE,
+                )?;
+                let filled = self.transfer.fill(file.as_fd(), 0, op.length);
+                // ext4 keeps whatever a failed fallocate got.
+                filled.and_then(|()| self.transfer.allocate_written(file.as_fd())).inspect_err(|_| {
+                    let _ = unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir);
+                })
+            }
+            Kind::Delete => unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir),
+            Kind::Mkdir => mkdirat(&parent, name, DIRECTORY_MODE),
+            Kind::Rmdir => unlinkat(&parent, name, UnlinkatFlags::RemoveDir),
+            Kind::Rename => {
+                let (new_parent, new_name) = self.directories.parent(op.to)?;
+                renameat(&parent, name, &new_parent, new_name)
+            }
+            Kind::Hardlink => {
+                let (new_parent, new_name) = self.directories.parent(op.to)?;
+                linkat(&parent, name, &new_parent, new_name, AtFlags::empty())
+            }
+            Kind::Softlink => symlinkat(path::link_text(op.path, op.to).as_slice(), &parent, name),
+            Kind::Readdir => walk::list(walk::open_directory(self.directories.get(op.path)?, c".")?).map(drop),
+            Kind::Sync => syncfs(&parent),
+            Kind::Open => {
+                let file = openat(&parent, name, self.file_flags | OFlag::O_RDWR, Mode::empty())?;
+                self.held.insert(op.path.into(), file);
+                Ok(())
+            }
+            Kind::Close => {
+                self.held.remove(op.path).map_or(Ok(()), |file| self.transfer.allocate_written(file.as_fd()))
+            }
+            Kind::Remount | Kind::Mark => Ok(()),
+            _ => {
+                if let Some(file) = self.held.get(op.path) {
+                    return use_file(&mut self.transfer, file.as_fd(), op, true);
+                }
+                let access =
+                    if matches!(op.kind, Kind::Read | Kind::RandomRead) { OFlag::O_RDONLY } else { OFlag::O_WRONLY };
+                let file = openat(&parent, name, self.file_flags | access, Mode::empty())?;
+                use_file(&mut self.transfer, file.as_fd(), op, false)
+            }
+        }
+    }
+}
+
+fn use_file(transfer: &mut Transfer, file: BorrowedFd<'_>, op: &Op<'_>, is_held: bool) -> nix::Result<()> {
+    match op.kind {
+        Kind::Append | Kind::Write | Kind::RandomWrite => {
+            let filled = transfer.fill(file, op.offset, op.length);
+            filled.and_then(|()| if is_held { Ok(()) } else { transfer.allocate_written(file) }).inspect_err(|_| {
+                if op.kind == Kind::Append {
+                    let _ = signed(op.offset).and_then(|size| ftruncate(file, size));
+                }
+            })
+        }
+        Kind::Read | Kind::RandomRead => transfer.read(file, op.offset, op.length),
+        Kind::Truncate => ftruncate(file, signed(op.length)?),
+        Kind::Punch if op.length > 0 => {
+            let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            fallocate(file, flags, signed(op.offset)?, signed(op.length)?)
+        }
+        Kind::Fsync => fsync(file),
+        Kind::Fdatasync => fdatasync(file),
+        Kind::Flush => transfer.allocate_written(file),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Doing what the plan says, on one thread or several.
+
+mod crew;
+mod directories;
+mod lane;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod window;
+
+use std::collections::{BTreeSet, HashSet};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crew::Crew;
+pub use lane::DIRECTORY_MODE;
+use lane::Lane;
+pub use storage::{Kernel, Storage};
+pub use transfer::Transfer;
+use window::{Keys, Window};
+
+use crate::filler::DataShape;
+use crate::latency::Recorder;
+use crate::plan::{Kind, Op, Style, path};
+use crate::profile::Backend;
+
+const LONGEST_WINDOW: usize = 2048;
+const MOST_OPEN_DIRECTORIES: u64 = 65_536;
+/// Descriptors left for everything that is not a lane's.
+const RESERVED_DESCRIPTORS: u64 = 48;
+/// The key of every hard-linked file, since two paths may then be one inode.
+const LINKED: u64 = 0;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub backend: Backend,
+    pub shape: DataShape,
+    pub style: Style,
+    pub data_seed: u64,
+    pub threads: usize,
+    /// The most that the tree may hold while threads run ahead of each other.
+    pub ceiling: u64,
+    pub storage: Arc<dyn Storage>,
+}
+
+/// An operation that could not be carried out, even after its one retry.
+#[derive(Debug, thiserror::Error)]
+#[error("{} {} failed: {}", kind.name(), if path.is_empty() { "of the filesystem" } else { path }, errno.desc())]
+pub struct Failure {
+    pub kind: Kind,
+    pub path: String,
+    pub length: u64,
+    pub errno: Errno,
+}
+
+impl Failure {
+    fn new(op: &Op<'_>, errno: Errno) -> Self {
+        Self { kind: op.kind, path: path::shown(op.path), length: op.length, errno }
+    }
+}
+
+pub struct Executor {
+    crew: Crew,
+    window: Window,
+    /// What the tree would hold if all the window's growth came before its deletes.
+    worst_case: u64,
+    ceiling: u64,
+    linked: HashSet<u64>,
+    held: BTreeSet<Box<[u8]>>,
+}
+
+impl Executor {
+    pub fn new(settings: &Settings, recorder: &Recorder) -> Result<Self> {
+        let spare = open_file_limit().saturating_sub(RESERVED_DESCRIPTORS);
+        // A lane needs up to four descriptors at once.
+        let threads = if settings.style.ordered { 1 } else { (settings.threads as u64).min(spare / 4).max(1) };
+        let most_open = (spare / threads).saturating_sub(4).min(MOST_OPEN_DIRECTORIES) as usize;
+        let lanes = (0..threads).map(|number| Lane::new(settings, number, most_open, recorder.fork())).collect();
+        Ok(Self {
+            crew: Crew::new(lanes).context("cannot start the threads")?,
+            window: Window::default(),
+            worst_case: 0,
+            ceiling: settings.ceiling,
+            linked: HashSet::new(),
+            held: BTreeSet::new(),
+        })
+    }
+
+    /// Starts or resumes work in `tree`, opening the files that the plan holds open.
+    pub fn attach(&mut self, tree: &Arc<OwnedFd>) -> Result<(), Failure> {
+        self.crew.lanes().for_each(|mut lane| lane.directories.set_root(Some(Arc::clone(tree))));
+        let mut reopenings = self.held.iter().map(|path| Op::new(Kind::Open, path));
+        reopenings.try_for_each(|op| self.crew.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno)))
+    }
+
+    /// Closes every descriptor, so that the filesystem can be unmounted.
+    pub fn detach(&mut self) {
+        for mut lane in self.crew.lanes() {
+            lane.directories.set_root(None);
+            lane.held.clear();
+        }
+    }
+
+    /// Whether `op` may wait for other threads. All others run at once, after a [`Self::drain`].
+    pub fn queues(&self, op: &Op<'_>) -> bool {
+        let is_barrier =
+            matches!(op.kind, Kind::Mkdir | Kind::Rmdir | Kind::Open | Kind::Sync | Kind::Remount | Kind::Mark);
+        !self.crew.is_alone() && !is_barrier && self.held.is_empty()
+    }
+
+    /// Whether `op`, which adds `growth` bytes, can join the operations that wait.
+    pub fn has_room_for(&self, op: &Op<'_>, growth: u64) -> bool {
+        self.queues(op)
+            && self.window.len() < LONGEST_WINDOW
+            && self.worst_case.saturating_add(growth) <= self.ceiling
+            && self.window.can_take(self.keys_of(op))
+    }
+
+    /// `used` is what the tree holds before `op`.
+    pub fn enqueue(&mut self, op: &Op<'_>, used: u64, growth: u64) {
+        self.worst_case = if self.window.len() == 0 { used } else { self.worst_case }.saturating_add(growth);
+        self.window.push(op, self.keys_of(op));
+        self.note(op);
+    }
+
+    /// Carries out all that waits.
+    pub fn drain(&mut self) -> Result<(), Failure> {
+        self.crew.run(&mut self.window);
+        let outcome = self.window.undone().try_for_each(|(op, errno)| match errno {
+            Some(errno) => self.retry(&op, errno),
+            None => self.attempt(&op),
+        });
+        self.window.clear();
+        outcome
+    }
+
+    /// Carries out `op` on this thread. Nothing may be waiting.
+    pub fn run(&mut self, op: &Op<'_>) -> Result<(), Failure> {
+        if op.kind == Kind::Rmdir {
+            self.crew.lanes().for_each(|mut lane| lane.directories.forget(op.path));
+        }
+        self.attempt(op)?;
+        self.note(op);
+        Ok(())
+    }
+
+    fn attempt(&self, op: &Op<'_>) -> Result<(), Failure> {
+        let outcome = self.crew.own_lane().run(op);
+        outcome.or_else(|errno| self.retry(op, errno))
+    }
+
+    fn retry(&self, op: &Op<'_>, errno: Errno) -> Result<(), Failure> {
+        match errno {
+            // A second flush would succeed whether or not the data got there.
+            _ if matches!(op.kind, Kind::Sync | Kind::Fsync | Kind::Fdatasync | Kind::Flush | Kind::Close)
+                && errno != Errno::EMFILE =>
+            {
+                return Err(Failure::new(op, errno));
+            }
+            // Freed blocks may wait for a commit.
+            Errno::ENOSPC | Errno::EDQUOT => _ = self.crew.own_lane().call(&Op::new(Kind::Sync, b"")),
+            Errno::EMFILE | Errno::ENFILE => self.crew.lanes().for_each(|mut lane| lane.directories.shrink()),
+            _ => return Err(Failure::new(op, errno)),
+        }
+        self.crew.own_lane().run(op).map_err(|errno| Failure::new(op, errno))
+    }
+
+    /// Keeps track of links and open files. A resumed run calls it for the operations already done.
+    pub fn note(&mut self, op: &Op<'_>) {
+        match op.kind {
+            Kind::Open => _ = self.held.insert(op.path.into()),
+            Kind::Close => _ = self.held.remove(op.path),
+            Kind::Hardlink => self.linked.extend([key_of(op.path), key_of(op.to)]),
+            Kind::Delete if !self.linked.is_empty() => _ = self.linked.remove(&key_of(op.path)),
+            Kind::Rename if self.linked.remove(&key_of(op.path)) => _ = self.linked.insert(key_of(op.to)),
+            _ => {}
+        }
+    }
+
+    fn keys_of(&self, op: &Op<'_>) -> Keys {
+        let paths = [Some(key_of(op.path)), matches!(op.kind, Kind::Rename | Kind::Hardlink).then(|| key_of(op.to))];
+        let is_linked = op.kind == Kind::Hardlink || paths.iter().flatten().any(|key| self.linked.contains(key));
+        [paths[0], paths[1], is_linked.then_some(LINKED)]
+    }
+
+    /// Moves the latencies gathered so far into `recorder`.
+    pub fn hand_over_latencies(&self, recorder: &mut Recorder) {
+        self.crew.lanes().for_each(|mut lane| recorder.absorb(&mut lane.recorder));
+    }
+
+    /// The time that all threads have spent writing and flushing since the last call.
+    pub fn take_write_nanos(&self) -> u64 {
+        self.crew.lanes().map(|mut lane| std::mem::take(&mut lane.write_nanos)).sum()
+    }
+}
+
+fn key_of(path: &[u8]) -> u64 {
+    path::hash(path, 0)
+}
+
+/// Raises the soft limit as far as it will go.
+fn open_file_limit() -> u64 {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 0 };
+    if setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok() { hard } else { soft }
+}

@@ -1,0 +1,31 @@
+//! Traces: a plan as CSV, one operation a line, gzipped if the name ends in `.gz`.
+
+mod reader;
+mod replay;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub use reader::{Ending, Reader};
+pub use replay::Replay;
+pub use writer::Writer;
+
+use crate::plan::{Budget, Style};
+use crate::profile::Backend;
+
+const FORMAT_VERSION: u64 = 1;
+const VERSION_LINE: &str = "# fsage trace version";
+const ORIGIN_LINE: &str = "# origin";
+const END_LINE: &str = "# end digest";
+const COLUMNS: [&str; 6] = ["seq", "op", "path", "offset", "length", "to"];
+
+/// The run that a trace came from. A trace written by hand needs none of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub profile: Option<String>,
+    pub seed: Option<u64>,
+    pub budget: Option<Budget>,
+    pub backend: Option<Backend>,
+    pub style: Style,
+}

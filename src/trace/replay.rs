@@ -1,0 +1,73 @@
+//! A trace as a workload. Each operation is checked against the tree so far.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Ending, Origin, Reader};
+use crate::plan::model::Model;
+use crate::plan::{Budget, Digest, Findings, Ledger, Planner, Seed, Style, Workload};
+use crate::result::Warning;
+
+pub struct Replay {
+    path: PathBuf,
+    pub origin: Origin,
+}
+
+impl Replay {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { origin: Reader::open(path)?.origin(), path: path.to_owned() })
+    }
+}
+
+impl Workload for Replay {
+    fn planner(&self, _budget: Budget, _seed: Seed) -> Result<Box<dyn Planner + '_>> {
+        Ok(Box::new(Playback::new(Reader::open(&self.path)?)))
+    }
+
+    fn style(&self) -> Style {
+        self.origin.style
+    }
+}
+
+pub struct Playback<'a> {
+    reader: Reader<'a>,
+    doubt: Option<Warning>,
+}
+
+impl<'a> Playback<'a> {
+    pub fn new(reader: Reader<'a>) -> Self {
+        Self { reader, doubt: None }
+    }
+}
+
+impl Planner for Playback<'_> {
+    fn epoch(&mut self, _goal: Option<u64>, ledger: &mut Ledger<'_>) -> Result<()> {
+        let (mut model, mut digest) = (Model::default(), Digest::default());
+        while let Some(pushed) = self.reader.next(|op| {
+            let effect = model.apply(op)?;
+            if op.length > ledger.room() {
+                return Err("the tree would pass 4 EiB".to_owned());
+            }
+            digest.add(op);
+            Ok(ledger.push(*op, effect))
+        })? {
+            pushed?;
+        }
+        self.doubt = match self.reader.ending() {
+            Ending::CutShort => {
+                Some(Warning::new("trace_cut_short", "the trace has no end line: it holds only the start of its run"))
+            }
+            Ending::Digest(recorded) if recorded != digest.hex() => Some(Warning::new(
+                "trace_edited",
+                "the operations do not match the digest at the trace's end: it was edited or damaged",
+            )),
+            Ending::Digest(_) | Ending::Unmarked => None,
+        };
+        Ok(())
+    }
+
+    fn findings(&self) -> Findings {
+        Findings { warnings: self.doubt.iter().cloned().collect(), ..Findings::default() }
+    }
+}
