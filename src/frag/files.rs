@@ -63,6 +63,11 @@ pub struct SizeClass {
 }
 
 impl FileSummary {
+    /// The share of the data that is in fragmented files. A few large files can hold most of it.
+    pub fn fragmented_data(&self) -> Option<f64> {
+        ratio(self.fragmented_bytes, self.bytes)
+    }
+
     /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, each with its name, up to the last that has any.
     pub fn fragment_groups(&self) -> Vec<(String, u64)> {
         let mut groups: Vec<u64> = Vec::new();

@@ -13,7 +13,6 @@ use rustix::io::Errno;
 use super::files::FileTally;
 use super::layout::{Inode, Layout, is_unsupported};
 use super::ledger::Links;
-#[allow(unused_imports)] // Until `age` draws its samples.
 pub use super::map::{DiskMap, animation};
 use super::{FileSummary, FreeSummary, Options, Roots};
 use crate::console::Silent;

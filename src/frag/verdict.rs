@@ -1,7 +1,7 @@
 //! A scan in one line of plain words.
 
 use super::{FileSummary, FreeSummary};
-use crate::units::{format_bytes, format_count, format_percent};
+use crate::units::{format_bytes, format_count, format_percent, or_unknown};
 
 pub fn verdict(files: Option<&FileSummary>, free: Option<&FreeSummary>) -> String {
     let about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);
@@ -27,7 +27,11 @@ fn about_files(files: &FileSummary) -> String {
                 ..=0.5 => "Many",
                 _ => "Most",
             };
-            format!("{amount} files are fragmented ({} of {count}, the worst in {most} pieces)", format_percent(share))
+            let (fragmented, data) =
+                (format_count(files.fragmented), or_unknown(files.fragmented_data(), format_percent));
+            format!(
+                "{amount} files are fragmented ({fragmented} of {count}, with {data} of the data, the worst in {most} pieces)"
+            )
         }
     }
 }

@@ -3,63 +3,19 @@
 use std::collections::BTreeMap;
 
 use maud::Markup;
-use serde::Deserialize;
 
 use super::chart::{Axis, Mark, Series, Style, Unit, heat_map, plot};
 use super::layout::{powers_of, share_at, size_axis};
 use super::subjects::{Subject, distinct};
+use crate::age::Sample;
 use crate::bench::TestResult;
-use crate::frag::{FileSummary, FreeSummary};
-use crate::latency::Latencies;
+use crate::compare::Kind;
+use crate::plan::histogram::Histograms;
 
 /// Only the operations that took the most time get a chart over time.
 const MOST_OPERATIONS: usize = 4;
-
-/// What the page shows of a result of `age`, `replay` or `merge`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Aging {
-    pub ops: u64,
-    pub live_files: u64,
-    pub churn_bytes: u64,
-    pub seconds: Option<f64>,
-    pub stopped: Option<String>,
-    pub fill: Fill,
-    pub samples: Vec<Sample>,
-    histograms: Option<BTreeMap<String, Option<Vec<ProfileRow>>>>,
-    rounds: Vec<Round>,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Fill {
-    pub measured: Option<f64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Sample {
-    seconds: f64,
-    churn_bytes: u64,
-    fill: Option<f64>,
-    ops_per_s: Option<f64>,
-    latency: Latencies,
-    pub files: Option<FileSummary>,
-    pub free: Option<FreeSummary>,
-    bench: Option<Vec<TestResult>>,
-}
-
-#[derive(Deserialize)]
-struct ProfileRow {
-    bound: f64,
-    wanted: f64,
-    got: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Round {
-    write_seconds: Option<f64>,
-    bytes: Option<u64>,
-}
+/// An operation in fewer samples than this, such as `mkdir`, has no course to show.
+const FEWEST_SAMPLES: usize = 3;
 
 /// What runs along the bottom. Churn lines up runs of different speed.
 #[derive(Clone, Copy)]
@@ -89,9 +45,13 @@ impl Along {
             Self::Churn => sample.churn_bytes as f64,
         };
         let series = subjects.iter().map(|subject| {
-            subject.series(mark, subject.samples().iter().filter_map(|sample| Some((place(sample), value(sample)?))))
+            let points = subject.samples().iter().filter_map(|sample| Some((place(sample), value(sample)?)));
+            let mut series = subject.series(mark, points);
+            // The samples of a merged result come from several shards.
+            series.points.sort_by(|a, b| a.0.total_cmp(&b.0));
+            series
         });
-        let note = if mark == Mark::Smoothed { "A dot a sample, and their running mean." } else { "" };
+        let note = if mark == Mark::Smoothed { "A dot a sample, and a smoothed line." } else { "" };
         plot(title, note, &self.axis(), y, series)
     }
 }
@@ -135,7 +95,7 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
         ));
     }
     charts.push(write_cost(subjects));
-    for operation in costliest_operations(samples()) {
+    for operation in costliest_operations(subjects) {
         let (title, y) = (format!("Latency over time: {operation}"), Axis::log("mean latency", Unit::Nanos));
         charts.push(Along::Time.chart(subjects, &title, &y, Mark::Smoothed, |sample| {
             Some(sample.latency.get(operation)?.mean_ns? as f64)
@@ -143,18 +103,28 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
     }
     charts.extend(free_space_over_time(subjects));
     let histograms = [
-        ("size", "file size, up to", Unit::Bytes),
+        ("size", "file size", Unit::Bytes),
         ("depth", "directories above the file", Unit::Plain),
-        ("age", "age row, up to", Unit::Plain),
+        ("age", "age up to this share of the run", Unit::Share),
     ];
-    charts.extend(histograms.into_iter().flat_map(|(key, title, unit)| against_profile(subjects, key, title, unit)));
+    charts.extend(
+        histograms
+            .into_iter()
+            .enumerate()
+            .flat_map(|(index, (name, axis, unit))| against_profile(subjects, index, name, axis, unit)),
+    );
     charts.into_iter().flatten().collect()
 }
 
-fn costliest_operations<'a>(samples: impl Iterator<Item = &'a Sample>) -> Vec<&'a str> {
+fn costliest_operations<'a>(subjects: &[&'a Subject]) -> Vec<&'a str> {
     let mut totals: BTreeMap<&str, f64> = BTreeMap::new();
-    for (operation, summary) in samples.flat_map(|sample| &sample.latency) {
-        *totals.entry(operation).or_default() += summary.total_ns as f64;
+    for subject in subjects {
+        for (operation, summary) in subject.latencies(Kind::Age).into_iter().flatten() {
+            let sampled = subject.samples().iter().filter(|sample| sample.latency.contains_key(operation));
+            if sampled.count() >= FEWEST_SAMPLES {
+                *totals.entry(operation).or_default() += summary.total_ns as f64;
+            }
+        }
     }
     let mut operations: Vec<&str> = totals.keys().copied().collect();
     operations.sort_by(|a, b| totals[b].total_cmp(&totals[a]));
@@ -164,14 +134,13 @@ fn costliest_operations<'a>(samples: impl Iterator<Item = &'a Sample>) -> Vec<&'
 
 fn write_cost(subjects: &[&Subject]) -> Option<Markup> {
     let series = subjects.iter().filter_map(|subject| {
-        let rounds = subject.age.as_ref()?.body.rounds.iter().zip(1..);
-        let costs = rounds.filter_map(|(round, number)| {
-            Some((f64::from(number), round.write_seconds? * crate::units::GIB as f64 / round.bytes? as f64))
-        });
+        let rounds = subject.aging()?.history.rounds.iter();
+        let costs = rounds
+            .map(|round| (round.mark as f64, round.write_seconds * crate::units::GIB as f64 / round.bytes as f64));
         Some(subject.series(Mark::Smoothed, costs))
     });
     let (x, y) = (Axis::linear("round", Unit::Plain), Axis::linear("seconds a GiB written", Unit::Plain));
-    plot("Write cost by round", "A dot a round, and their running mean.", &x, &y, series)
+    plot("Write cost by round", "A dot a round, and a smoothed line.", &x, &y, series)
 }
 
 /// A heat map for each subject, all with the same rows.
@@ -192,17 +161,24 @@ fn free_space_over_time(subjects: &[&Subject]) -> Vec<Option<Markup>> {
 }
 
 /// A chart for each profile, with the outcome of every run that aimed at it.
-fn against_profile(subjects: &[&Subject], key: &str, axis_title: &str, unit: Unit) -> Vec<Option<Markup>> {
-    fn rows_of<'a>(subject: &'a Subject, key: &str) -> Option<&'a [ProfileRow]> {
-        subject.age.as_ref()?.body.histograms.as_ref()?.get(key)?.as_deref()
-    }
-    let aim = |rows: &[ProfileRow]| rows.iter().map(|row| (row.bound, row.wanted)).collect::<Vec<_>>();
+fn against_profile<'a>(
+    subjects: &[&'a Subject],
+    which: usize,
+    name: &str,
+    axis_title: &str,
+    unit: Unit,
+) -> Vec<Option<Markup>> {
+    let rows_of = |subject: &'a Subject| {
+        let Histograms { size, depth, age } = subject.aging()?.histograms.as_ref()?;
+        Some([size, depth, age][which])
+    };
+    let aim = |subject| Some(rows_of(subject)?.iter().map(|row| (row.bound, row.wanted)).collect::<Vec<_>>());
     let chart = |wanted: Vec<(f64, f64)>| {
         let points = wanted.iter().enumerate().map(|(row, &(_, share))| (row as f64, share)).collect();
         let profile = Series { name: "profile".to_owned(), style: Style::default(), mark: Mark::Backdrop, points };
         let outcomes =
             subjects.iter().filter_map(|subject| {
-                let rows = rows_of(subject, key).filter(|rows| aim(rows) == wanted)?;
+                let rows = rows_of(subject).filter(|_| aim(subject).as_ref() == Some(&wanted))?;
                 Some(subject.series(
                     Mark::Dots,
                     rows.iter().enumerate().filter_map(|(index, row)| Some((index as f64, row.got?))),
@@ -211,7 +187,7 @@ fn against_profile(subjects: &[&Subject], key: &str, axis_title: &str, unit: Uni
         let names = wanted.iter().map(|&(bound, _)| unit.format(bound));
         let (x, y) =
             (Axis::categories(axis_title, names.collect()), Axis::linear("share of the live files", Unit::Share));
-        plot(&format!("Profile against outcome: {key}"), "", &x, &y, std::iter::once(profile).chain(outcomes))
+        plot(&format!("Profile against outcome: {name}"), "", &x, &y, std::iter::once(profile).chain(outcomes))
     };
-    distinct(subjects.iter().filter_map(|subject| rows_of(subject, key)).map(aim)).into_iter().map(chart).collect()
+    distinct(subjects.iter().filter_map(|subject| aim(subject))).into_iter().map(chart).collect()
 }

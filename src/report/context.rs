@@ -26,6 +26,12 @@ fn machine(env: &Env) -> String {
     format!("Host {host}, Linux {kernel}, {cpus}{cpu}, fsage {version}")
 }
 
+/// The filesystem and its options. A scan mounts an image read-only, which makes it no other setup.
+fn mount_of(env: &Env) -> (&str, String) {
+    let options = known(&env.mount_options).split(',').filter(|option| !["ro", "rw"].contains(option));
+    (known(&env.filesystem), options.collect::<Vec<_>>().join(", "))
+}
+
 pub fn environment(all: &Collection) -> Markup {
     let machines = distinct(all.sources.iter().map(|(_, source)| machine(&source.env)));
     html! {
@@ -34,17 +40,17 @@ pub fn environment(all: &Collection) -> Markup {
             @let started = here.iter().filter_map(|(_, source)| source.env.started.as_deref()).min();
             p { (text) @if let Some(started) = started { ", from " (started) } "." }
             @let mounted = here.iter().map(|(_, source)| &source.env).filter(|env| env.filesystem.is_some());
-            @let mounts = distinct(mounted.map(|env| (&env.filesystem, &env.mount_options)));
+            @let mounts = distinct(mounted.map(mount_of));
             @if !mounts.is_empty() {
                 div.scroll { table.words {
                     thead { tr { th { "results" } th { "filesystem" } th { "device" } th { "mount options" } } }
                     tbody { @for mount in mounts {
-                        @let these = here.iter().filter(|(_, one)| (&one.env.filesystem, &one.env.mount_options) == mount);
+                        @let these = here.iter().filter(|(_, one)| mount_of(&one.env) == mount);
                         tr {
                             td { (names_in_brief(these.clone().map(|(name, _)| name.as_str()))) }
-                            td { (known(mount.0)) }
+                            td { (mount.0) }
                             td { (names_in_brief(these.map(|(_, source)| known(&source.env.device)))) }
-                            td { (known(mount.1).replace(',', ", ")) }
+                            td { (mount.1) }
                         }
                     } }
                 } }

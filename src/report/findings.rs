@@ -1,7 +1,8 @@
 //! The results in sentences. Every claim about speed is `compare`'s.
 
 use super::chart::number;
-use super::subjects::{Collection, Subject};
+use super::subjects::{Collection, Subject, distinct};
+use crate::age::Stopped;
 use crate::compare::{self, Comparison, Input, Kind};
 use crate::result::Warning;
 use crate::units::{format_bytes, format_count, format_percent, format_seconds};
@@ -22,12 +23,20 @@ impl Findings {
         let mut findings = Self::default();
         for group in all.groups() {
             for kind in [Kind::Bench, Kind::Frag, Kind::Age] {
-                let mut inputs = group.iter().filter_map(|subject| subject.input(kind));
-                let Some(baseline) = inputs.next() else { continue };
-                inputs.for_each(|other| findings.compare(baseline, other));
+                let mut inputs = group.iter().filter_map(|subject| Some((subject, subject.input(kind)?)));
+                let Some((first, baseline)) = inputs.next() else { continue };
+                for (subject, other) in inputs {
+                    let sentences = findings.compare(baseline, other);
+                    // Two scans say more than the ends of the same two runs.
+                    if kind != Kind::Age || first.frag.is_none() || subject.frag.is_none() {
+                        findings.sentences.extend(sentences);
+                    }
+                }
             }
         }
-        findings.sentences.extend(all.comparisons.iter().flat_map(|(_, saved)| saved.body.findings.iter().cloned()));
+        let is_on_page = |name: &String| all.subjects.iter().any(|subject| subject.name == *name);
+        let news = all.comparisons.iter().filter(|(_, saved)| !saved.body.options.results.iter().all(is_on_page));
+        findings.sentences.extend(news.flat_map(|(_, saved)| saved.body.findings.iter().cloned()));
         for subject in &all.subjects {
             let is_compared = all
                 .subjects
@@ -36,24 +45,26 @@ impl Findings {
             let own = [about_aging(subject), about_layout(subject), about_throughput(subject).filter(|_| !is_compared)];
             findings.sentences.extend(own.into_iter().flatten().map(|text| format!("{}: {text}", subject.name)));
         }
-        findings.sentences = super::subjects::distinct(findings.sentences);
+        findings.sentences = distinct(findings.sentences);
         findings
     }
 
-    fn compare(&mut self, baseline: &Input, other: &Input) {
-        match compare::compare(&[baseline.clone(), other.clone()]) {
-            Ok(result) => {
-                // The page lists each result's own warnings itself.
-                self.doubts.extend(result.warnings.into_iter().filter(|warning| warning.code != "result_has_warnings"));
-                if baseline.kind == Kind::Bench {
-                    let outcome = outcome(&result.body.comparisons);
-                    self.sentences.push(format!("{} against {}: {outcome}.", other.name, baseline.name));
-                } else {
-                    self.sentences.extend(result.body.findings);
-                }
+    fn compare(&mut self, baseline: &Input, other: &Input) -> Vec<String> {
+        let result = match compare::compare(&[baseline.clone(), other.clone()]) {
+            Ok(result) => result,
+            Err(error) => {
+                self.doubts.push(Warning::new("tests_unmatched", error.to_string()));
+                return Vec::new();
             }
-            Err(error) => self.doubts.push(Warning::new("tests_unmatched", error.to_string())),
+        };
+        // The page lists each result's own warnings itself.
+        self.doubts.extend(result.warnings.into_iter().filter(|warning| warning.code != "result_has_warnings"));
+        if baseline.kind != Kind::Bench {
+            return result.body.findings;
         }
+        let codes = distinct(baseline.tests.iter().chain(&other.tests).flat_map(|test| test.warnings.iter().cloned()));
+        let caution = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", codes.join(", ")) };
+        vec![format!("{} against {}: {}.{caution}", other.name, baseline.name, outcome(&result.body.comparisons))]
     }
 }
 
@@ -63,7 +74,7 @@ fn outcome(comparisons: &[Comparison]) -> String {
     let size = |one: &Comparison| one.difference.ratio.map_or(0.0, |ratio| ratio.ln().abs());
     shown.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let mut parts = some_of(shown.iter().map(|one| format!("{} ({})", one.sentence, one.title())).collect());
-    for sentence in super::subjects::distinct(unshown.iter().map(|one| &one.sentence)) {
+    for sentence in distinct(unshown.iter().map(|one| &one.sentence)) {
         let tests: Vec<_> = unshown.iter().filter(|one| one.sentence == *sentence).collect();
         parts.push(match tests[..] {
             [only] => format!("for {}, {sentence}", only.title()),
@@ -93,7 +104,7 @@ fn about_throughput(subject: &Subject) -> Option<String> {
 }
 
 fn about_layout(subject: &Subject) -> Option<String> {
-    if subject.frag.is_none() && subject.files().is_none() && subject.free().is_none() {
+    if subject.frag.is_none() && subject.files().is_none() {
         return None;
     }
     let mut text = crate::frag::verdict(subject.files(), subject.free());
@@ -108,12 +119,24 @@ fn about_layout(subject: &Subject) -> Option<String> {
 }
 
 fn about_aging(subject: &Subject) -> Option<String> {
-    let run = &subject.age.as_ref()?.body;
+    let run = subject.aging()?;
     let (operations, churn, files) =
         (format_count(run.ops), format_bytes(run.churn_bytes), format_count(run.live_files));
-    let time = run.seconds.map(|seconds| format!(" in {}", format_seconds(seconds))).unwrap_or_default();
     let fill = run.fill.measured.map(|fill| format!(" at {} full", format_percent(fill))).unwrap_or_default();
-    let early = run.stopped.as_deref().filter(|&stopped| stopped != "finished");
-    let early = early.map(|cause| format!(" The run stopped early ({cause}).")).unwrap_or_default();
-    Some(format!("{operations} operations churned {churn}{time}, and left {files} files{fill}.{early}"))
+    let mut text = if run.options.dry_run {
+        format!("a dry run planned {operations} operations, which would churn {churn} and leave {files} files.")
+    } else {
+        let time = format_seconds(run.history.seconds);
+        format!("{operations} operations churned {churn} in {time}, and left {files} files{fill}.")
+    };
+    if run.stopped != Stopped::Finished {
+        text += &format!(" The run did not reach its planned end (stopped: {}).", serde_json::json!(run.stopped));
+    }
+    if let Some(mean) = run.simulated.as_ref().and_then(|simulated| simulated.mean_fragments) {
+        text += &format!(" The simulated allocator left {} fragments a file.", number(mean));
+    }
+    if let Some(mean) = run.predicted_fragments {
+        text += &format!(" The workload's model predicts {} fragments a file.", number(mean));
+    }
+    Some(text)
 }

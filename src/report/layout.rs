@@ -8,6 +8,9 @@ use super::subjects::Subject;
 use crate::frag::{Bucket, FileSummary};
 use crate::units::format_bytes;
 
+/// More histograms than this are drawn as lines.
+const MOST_BARS: usize = 3;
+
 pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
     let overlaid = [
         fragments_a_file(subjects),
@@ -50,9 +53,15 @@ fn sizes(subjects: &[&Subject], title: &str, share: &str, of: fn(&Subject) -> Op
     let series = subjects.iter().filter_map(|subject| {
         let buckets = of(subject).filter(|buckets| !buckets.is_empty())?;
         let shares = powers.clone().enumerate().map(|(index, power)| (index as f64, share_at(buckets, power)));
-        Some(subject.series(Mark::Line, shares))
+        Some(subject.series(if subjects.len() <= MOST_BARS { Mark::Bars } else { Mark::Line }, shares))
     });
-    plot(title, "", &size_axis("size, up to twice this", powers.clone()), &Axis::linear(share, Unit::Share), series)
+    plot(
+        title,
+        "",
+        &size_axis("size, from this to twice this", powers.clone()),
+        &Axis::linear(share, Unit::Share),
+        series,
+    )
 }
 
 fn by_file_size(subjects: &[&Subject]) -> Option<Markup> {

@@ -32,11 +32,12 @@ pub struct Lead {
 /// Each result comes with a name, for when it has no label.
 pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Result<String> {
     let all = Collection::read(results)?;
-    let findings = Findings::of(&all);
-    let sentences = lead.map_or(&findings.sentences, |lead| &lead.findings);
-    let (in_view, folded) =
-        sentences.split_at(if lead.is_some() { sentences.len() } else { sentences.len().min(FINDINGS_IN_VIEW) });
-    let folded = if lead.is_some() { &findings.sentences } else { folded };
+    // A study has chosen its own baselines, and a second opinion could only contradict it.
+    let findings = match lead {
+        Some(lead) => Findings { sentences: lead.findings.clone(), doubts: Vec::new() },
+        None => Findings::of(&all),
+    };
+    let (in_view, folded) = findings.sentences.split_at(findings.sentences.len().min(FINDINGS_IN_VIEW));
     let warnings = context::warnings(&all, &findings.doubts);
     let everyone: Vec<&Subject> = all.subjects.iter().collect();
     let body = html! {
@@ -44,20 +45,26 @@ pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Re
         section #findings {
             h2 { "Findings" }
             ul.findings { @for sentence in in_view { li { (sentence) } } }
+            @if !folded.is_empty() {
+                details {
+                    summary { "More findings (" (folded.len()) ")" }
+                    ul.findings { @for sentence in folded { li { (sentence) } } }
+                }
+            }
             @if !warnings.is_empty() {
                 p.caution { "Read the " a href="#warnings" { "warnings" } " before you quote these figures." }
             }
-            @if let Some(lead) = lead { (tables::lead(lead)) }
-            (tables::overview(&all))
-            @if !folded.is_empty() {
-                details { summary { "More findings (" (folded.len()) ")" } ul { @for sentence in folded { li { (sentence) } } } }
-            }
+            (lead.filter(|lead| !lead.rows.is_empty()).map_or_else(|| tables::overview(&all), tables::lead))
         }
         section #environment { h2 { "Environment" } (context::environment(&all)) }
         @if !warnings.is_empty() { section #warnings { h2 { "Warnings" } @for warning in &warnings { (warning) } } }
         (section("Throughput", timing::throughput(&everyone)))
         @for (name, comparison) in &all.comparisons {
-            section { h2 { "Comparison: " (name) } (tables::comparison(&comparison.body)) (charts(timing::ratios(&comparison.body))) }
+            section {
+                h2 { "Comparison: " (name) }
+                (tables::comparison(&comparison.body))
+                (charts(timing::ratios(&comparison.body)))
+            }
         }
         @match &all.panels()[..] {
             [(_, subjects)] => (panel(subjects)),

@@ -3,17 +3,19 @@
 use anyhow::Result;
 use serde::de::IgnoredAny;
 
-use super::aging::Aging;
 use super::chart::{Mark, STYLES, Series, Style};
+use crate::age::{AgeBody, Sample};
 use crate::bench::{BenchBody, TestResult};
 use crate::compare::{CompareBody, Input, Kind};
 use crate::frag::{FileSummary, FreeSummary, Scan};
-use crate::latency::Latencies;
+use crate::latency::{Latencies, Recorder};
 use crate::result::{RunResult, Saved};
 use crate::text::printable;
 
-/// Parts a label such as `ext4 / aged` into its group and its state.
-const SEPARATOR: &str = " / ";
+/// `ext4` of `ext4 / aged`, and empty for a label of one part.
+pub fn group_of(label: &str) -> &str {
+    label.rsplit_once(" / ").map_or("", |(group, _)| group)
+}
 
 #[derive(Default)]
 pub struct Subject {
@@ -21,7 +23,7 @@ pub struct Subject {
     /// Subjects are compared with the first of their group.
     pub group: String,
     pub style: Style,
-    pub age: Option<RunResult<Aging>>,
+    pub age: Option<RunResult<AgeBody>>,
     pub frag: Option<RunResult<Scan>>,
     pub bench: Option<RunResult<BenchBody>>,
     /// The same results as `compare` reads them, but for those that hold no measurement.
@@ -37,21 +39,21 @@ impl Subject {
         self.frag.as_ref().map(|result| &result.body)
     }
 
-    /// A scan's, or else those of the last sample.
+    pub fn aging(&self) -> Option<&AgeBody> {
+        self.age.as_ref().map(|result| &result.body)
+    }
+
+    /// A scan's, or else those at the end of the aging.
     pub fn files(&self) -> Option<&FileSummary> {
-        self.scan().and_then(|scan| scan.files.as_ref()).or(self.last_sample().and_then(|last| last.files.as_ref()))
+        self.scan().and_then(|scan| scan.files.as_ref()).or_else(|| self.aging()?.files.as_ref())
     }
 
     pub fn free(&self) -> Option<&FreeSummary> {
-        self.scan().and_then(|scan| scan.free.as_ref()).or(self.last_sample().and_then(|last| last.free.as_ref()))
+        self.scan().and_then(|scan| scan.free.as_ref()).or_else(|| self.aging()?.free.as_ref())
     }
 
-    pub fn samples(&self) -> &[super::aging::Sample] {
-        self.age.as_ref().map_or(&[], |result| &result.body.samples)
-    }
-
-    fn last_sample(&self) -> Option<&super::aging::Sample> {
-        self.samples().last()
+    pub fn samples(&self) -> &[Sample] {
+        self.aging().map_or(&[], |run| &run.history.samples)
     }
 
     pub fn tests(&self) -> &[TestResult] {
@@ -114,6 +116,9 @@ impl Collection {
 
     /// Returns the subject's name, which is numbered if the label had a result of this kind already.
     fn add(&mut self, label: &str, kind: Kind, saved: &Saved) -> Result<String> {
+        if kind == Kind::Bench && self.add_further_tests(label, saved)? {
+            return Ok(label.to_owned());
+        }
         let is_taken = |name: &str| self.subjects.iter().any(|one| one.name == name && one.latencies(kind).is_some());
         let mut name = label.to_owned();
         for number in 2.. {
@@ -123,7 +128,7 @@ impl Collection {
             name = format!("{label} ({number})");
         }
         let index = self.subjects.iter().position(|subject| subject.name == name).unwrap_or_else(|| {
-            let group = label.rsplit_once(SEPARATOR).map_or("", |(group, _)| group).to_owned();
+            let group = group_of(label).to_owned();
             self.subjects.push(Subject { name: name.clone(), group, ..Subject::default() });
             self.subjects.len() - 1
         });
@@ -135,6 +140,23 @@ impl Collection {
         }
         subject.inputs.extend(Input::from_saved(&name, saved));
         Ok(name)
+    }
+
+    /// Benchmarks with one label and no test in common are parts of one.
+    fn add_further_tests(&mut self, label: &str, saved: &Saved) -> Result<bool> {
+        let further = saved.decode::<BenchBody>()?;
+        let is_new_to = |subject: &Subject| further.body.tests.iter().all(|test| subject.test(&test.title()).is_none());
+        let subject = self.subjects.iter_mut().find(|subject| subject.name == label && is_new_to(subject));
+        let Some(Subject { bench: Some(bench), inputs, .. }) = subject else { return Ok(false) };
+        let mut latencies = Recorder::default();
+        if [&bench.latency, &further.latency].into_iter().all(|saved| latencies.absorb_saved(saved).is_ok()) {
+            bench.latency = latencies.summary();
+        }
+        bench.body.tests.extend(further.body.tests);
+        for input in inputs.iter_mut().filter(|input| input.kind == Kind::Bench) {
+            input.tests.clone_from(&bench.body.tests);
+        }
+        Ok(true)
     }
 
     fn arrange(&mut self) {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::Lead;
 use super::chart::number;
-use super::subjects::{Collection, Subject, distinct};
+use super::subjects::{Collection, Subject, distinct, group_of};
 use crate::bench::TestResult;
 use crate::compare::figures::Unit;
 use crate::compare::{CompareBody, Difference, Verdict};
@@ -19,8 +19,9 @@ struct Column {
     value: fn(&Subject) -> Option<f64>,
 }
 
-const LAYOUT: [Column; 5] = [
+const LAYOUT: [Column; 6] = [
     Column { title: "files fragmented", unit: Unit::Share, value: |subject| subject.files()?.fragmented_share },
+    Column { title: "data in those files", unit: Unit::Share, value: |subject| subject.files()?.fragmented_data() },
     Column { title: "fragments a file", unit: Unit::Number, value: |subject| subject.files()?.mean_fragments },
     Column { title: "layout score", unit: Unit::Number, value: |subject| subject.files()?.layout_score },
     Column { title: "free-space score", unit: Unit::Number, value: |subject| subject.free()?.score },
@@ -36,15 +37,23 @@ pub fn lead(lead: &Lead) -> Markup {
         let is_figure = |cell: &String| cell.starts_with(|first: char| first.is_ascii_digit() || "+-".contains(first));
         !lead.rows.iter().filter_map(|row| row.get(column)).any(is_figure)
     };
+    let group = |row: &[String]| row.first().map(|label| group_of(label).to_owned());
+    let share = |cell: &str| Some(cell.strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
     html! {
-        @if !lead.rows.is_empty() {
-            div.scroll { table #summary {
-                thead { tr { @for (column, title) in lead.header.iter().enumerate() { th.words[is_words(column)] { (title) } } } }
-                tbody { @for row in &lead.rows {
-                    tr { @for (column, cell) in row.iter().enumerate() { td.words[is_words(column)] { (cell) } } }
-                } }
+        div.scroll { table #summary {
+            thead { tr {
+                @for (column, title) in lead.header.iter().enumerate() { th.words[is_words(column)] { (title) } }
             } }
-        }
+            @for rows in lead.rows.chunk_by(|row, next| group(row) == group(next)) { tbody {
+                @for row in rows { tr { @for (column, cell) in row.iter().enumerate() {
+                    @match share(cell) {
+                        Some(share) => (share_cell(share, cell)),
+                        None => td.words[is_words(column)] { (cell) },
+                    }
+                } } }
+            } }
+        } }
+        p.note { "Rates are medians, and two may differ by chance: the findings name only the differences that were shown." }
     }
 }
 
@@ -90,12 +99,14 @@ fn overview_table(all: &Collection, layout: &[&Column], tests: &[String]) -> Mar
     }
 }
 
+fn share_cell(share: f64, text: &str) -> Markup {
+    html! { td { (text) span.bar style={ "--share:" ((share.clamp(0.0, 1.0) * 100.0).round()) "%" } {} } }
+}
+
 fn layout_cell(unit: Unit, value: Option<f64>) -> Markup {
     html! {
         @match value {
-            Some(share) if unit == Unit::Share => {
-                td.share style={ "--share:" ((share.clamp(0.0, 1.0) * 100.0).round()) "%" } { (unit.format(share)) }
-            }
+            Some(share) if unit == Unit::Share => (share_cell(share, &unit.format(share))),
             Some(value) => td { (unit.format(value)) },
             None => td title="not measured" { "–" },
         }
@@ -136,13 +147,13 @@ pub fn comparison(body: &CompareBody) -> Markup {
         @if !body.comparisons.is_empty() {
             div.scroll { table {
                 thead { tr {
-                    th { "result" } th.words { "test" } th { "baseline, MiB/s" } th { "result, MiB/s" } th { "ratio" }
+                    th { "result" } th.words { "test" } th { (body.comparisons[0].baseline) ", MiB/s" } th { "result, MiB/s" } th { "ratio" }
                     th { "95% interval" } th { "Mann-Whitney p" } th { "Wilcoxon p" } th { "verdict" }
                 } }
                 tbody { @for one in &body.comparisons {
                     @let difference = &one.difference;
                     tr {
-                        th { (one.other) " against " (one.baseline) }
+                        th { (one.other) }
                         td.words { (one.title()) }
                         @for median in difference.median_mib_per_s { td { (or_unknown(median, number)) } }
                         td { (or_unknown(difference.ratio, number)) }
@@ -155,13 +166,13 @@ pub fn comparison(body: &CompareBody) -> Markup {
             } }
         }
         @if !body.figures.is_empty() {
-            div.scroll { table {
+            details open[body.comparisons.is_empty()] { summary { "Figures side by side" } div.scroll { table {
                 thead { tr { th { "figure" } @for name in &body.options.results { th { (name) } } } }
                 tbody { @for figure in &body.figures { tr {
                     th { (figure.title) }
                     @for &value in &figure.values { td { (or_unknown(value, |value| figure.unit.format(value))) } }
                 } } }
-            } }
+            } } }
         }
     }
 }

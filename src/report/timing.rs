@@ -8,6 +8,8 @@ use crate::bench::TestResult;
 use crate::compare::{CompareBody, Kind};
 use crate::latency::LatencySummary;
 
+/// Fewer have no percentiles worth drawing.
+const FEWEST_OPERATIONS: u64 = 20;
 const PERCENTILES: [(f64, &str); 8] = [
     (0.0, "min"),
     (0.25, "p25"),
@@ -66,7 +68,9 @@ pub fn latency_and_seeks(subjects: &[&Subject]) -> Vec<Markup> {
 
 fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Markup> {
     let timed = subjects.iter().filter_map(|subject| subject.latencies(kind)).flatten();
-    let operations = distinct(timed.filter(|(_, summary)| summary.count > 1).map(|(operation, _)| operation));
+    let mut timed: Vec<_> = timed.filter(|(_, summary)| summary.count >= FEWEST_OPERATIONS).collect();
+    timed.sort_by_key(|(_, summary)| std::cmp::Reverse(summary.total_ns));
+    let operations = distinct(timed.into_iter().map(|(operation, _)| operation));
     let x = Axis::categories("percentile", PERCENTILES.map(|(_, name)| name.to_owned()).into());
     let chart = |operation: &String| {
         let series = subjects.iter().filter_map(|subject| {

@@ -110,14 +110,23 @@ fn draw(series: &Series, (place, bars): (usize, usize), across: &Scale, up: &Sca
     }
 }
 
-/// A running mean with triangular weights over a fifth of the points. The window narrows
-/// at the ends to stay centred, so that a trend is not flattened there.
+/// Local linear regression over about a quarter of the points, with triangular weights.
+/// Unlike a running mean, it does not flatten a trend at the ends.
 fn smoothed(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
+    let reach = points.len().div_ceil(8);
     let smooth = |index: usize| {
-        let reach = points.len().div_ceil(10).min(index).min(points.len() - 1 - index);
-        let weighted =
-            (index - reach..=index + reach).map(|other| (reach + 1 - other.abs_diff(index)) as f64 * points[other].1);
-        (points[index].0, tenths(weighted.sum::<f64>() / ((reach + 1) * (reach + 1)) as f64))
+        let (x, window) = (points[index].0, index.saturating_sub(reach)..points.len().min(index + reach + 1));
+        let sum = |term: fn(f64, f64) -> f64| -> f64 {
+            let weight = |other: usize| (reach + 1 - other.abs_diff(index)) as f64;
+            window.clone().map(|other| weight(other) * term(points[other].0 - x, points[other].1)).sum()
+        };
+        let (weights, across, up) = (sum(|_, _| 1.0), sum(|dx, _| dx), sum(|_, y| y));
+        let spread = weights * sum(|dx, _| dx * dx) - across * across;
+        let slope = if spread > 1e-9 { (weights * sum(|dx, y| dx * y) - across * up) / spread } else { 0.0 };
+        // The line must not suggest a value that no sample near it reached.
+        let heights = points[window].iter().map(|point| point.1);
+        let (least, most) = (heights.clone().fold(f64::MAX, f64::min), heights.fold(f64::MIN, f64::max));
+        (x, tenths(((up - slope * across) / weights).clamp(least, most)))
     };
     (0..points.len()).map(smooth).collect()
 }
@@ -130,7 +139,7 @@ mod tests {
     fn smoothing_keeps_a_trend_and_damps_a_spike() {
         let mut points: Vec<(f64, f64)> = (0..30).map(|step| (f64::from(step), f64::from(2 * step))).collect();
         assert_eq!(smoothed(&points), points);
-        points[15].1 += 16.0;
+        points[15].1 += 20.0;
         assert_eq!(smoothed(&points)[15], (15.0, 34.0));
     }
 

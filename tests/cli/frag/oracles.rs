@@ -152,6 +152,19 @@ fn btrfs_agrees_with_filefrag_and_its_extent_tree() {
 }
 
 #[test]
+fn a_tree_that_fsage_aged_agrees_with_filefrag_and_with_the_last_sample() {
+    need_root!("filefrag");
+    for filesystem in FILESYSTEMS {
+        let mut disk = Disk::new(filesystem, 300);
+        let aged = fsage("age --profile agrawal --fill 0.9 --churn 3x --sync-every 10% --yes").arg(disk.path()).json();
+        disk.remount();
+        let files = &scan_like_filefrag(&disk, &disk.join("fsage-data/tree"))["files"];
+        assert_eq!(number(&files["count"]) + number(&files["empty"]), number(&aged["live_files"]), "{filesystem}");
+        assert_eq!(*files, aged["files"], "{filesystem}");
+    }
+}
+
+#[test]
 fn more_free_runs_than_one_reply_holds() {
     need_root!("e2freefrag");
     let mut disk = Disk::new("ext4", 64);

@@ -1,1 +1,125 @@
-//! Tests of `fsage report`.
+//! `fsage report`.
+
+mod browser;
+
+use serde_json::{Value, json};
+
+use crate::support::{Scratch, fsage};
+
+fn bench(label: &str, test: &str, rates: &[f64]) -> Value {
+    let test = json!({"test": test, "size": 1 << 20, "block": 4096, "mib_per_s": rates, "median_mib_per_s": rates[rates.len() / 2]});
+    json!({"format_version": 1, "command": "bench", "label": label, "tests": [test]})
+}
+
+fn frag(label: &str, fragmented: u64, speed: f64) -> Value {
+    let counts = json!([{"fragments": 1, "files": 100 - fragmented}, {"fragments": 3, "files": fragmented}]);
+    let files = json!({
+        "count": 100, "fragmented": fragmented, "fragmented_share": fragmented as f64 / 100.0, "max_fragments": 3,
+        "fragment_counts": counts,
+    });
+    json!({
+        "format_version": 1, "command": "frag", "label": label, "complete": true,
+        "files": files, "disk_estimate": {"relative_speed": speed},
+    })
+}
+
+fn page(results: &[Value]) -> String {
+    let scratch = Scratch::new();
+    let mut run = fsage("report -o page.html").inside(scratch.path());
+    for (number, result) in results.iter().enumerate() {
+        run = run.arg(scratch.write(&format!("{number}.json"), result.to_string()));
+    }
+    assert_eq!(run.ok().stdout, "");
+    std::fs::read_to_string(scratch.join("page.html")).unwrap()
+}
+
+const FAST: [f64; 5] = [98.0, 99.0, 100.0, 101.0, 102.0];
+const SLOW: [f64; 5] = [74.0, 75.0, 76.0, 77.0, 78.0];
+
+#[test]
+fn a_slowdown_is_claimed_only_where_the_statistics_show_it() {
+    let against_fast =
+        |rates: &[f64]| page(&[bench("fresh", "read", &FAST[..rates.len()]), bench("aged", "read", rates)]);
+    let shown = against_fast(&SLOW);
+    assert!(shown.contains("aged against fresh: reads are 24% slower"));
+    let places = ["24% slower", "<h2>Environment", "<svg"].map(|part| shown.find(part).unwrap());
+    assert!(places.is_sorted());
+
+    let overlapping = against_fast(&[50.0, 60.0, 76.0, 110.0, 120.0]);
+    assert!(overlapping.contains("no difference was shown in 5 repeats") && !overlapping.contains("slower"));
+    let too_few = against_fast(&SLOW[..3]);
+    assert!(too_few.contains("no difference can be shown with 3 repeats") && !too_few.contains("slower"));
+}
+
+#[test]
+fn layout_stands_beside_timings_of_the_same_label() {
+    let page = page(&[
+        frag("fresh", 0, 0.9),
+        frag("aged", 52, 0.25),
+        bench("fresh", "read", &FAST),
+        bench("aged", "read", &FAST),
+        bench("fresh", "write", &SLOW),
+        bench("aged", "write", &FAST),
+    ]);
+    let row = page.split_once("<th>aged</th>").unwrap().1.split_once("</tr>").unwrap().0;
+    for part in ["52.0%", "25.0%", "no change shown", "32% faster"] {
+        assert!(row.contains(part), "no '{part}' in {row}");
+    }
+    assert!(page.contains("writes are 32% faster") && !page.contains("aged (2)"));
+}
+
+#[test]
+fn many_results_are_compared_and_charted_by_group() {
+    let mut results = Vec::new();
+    for state in 0..7 {
+        for (filesystem, rates) in [("ext4", FAST), ("xfs", SLOW), ("btrfs", FAST), ("f2fs", SLOW)] {
+            let label = format!("{filesystem} / state {state}");
+            results.extend([bench(&label, "read", &rates), frag(&label, state, 0.5)]);
+        }
+    }
+    let page = page(&results);
+    assert!(page.contains("xfs / state 6 against xfs / state 0") && !page.contains("slower"));
+    assert_eq!((page.matches("<summary>Charts: ").count(), page.matches("<b>Fragments a file</b>").count()), (4, 4));
+    assert_eq!(page.split_once("More findings").unwrap().0.matches("<li>").count(), 8);
+}
+
+#[test]
+fn damaged_figures_are_left_out_of_the_charts() {
+    let mut wild = frag("wild", 1, -1e300);
+    wild["files"]["fragment_counts"] =
+        json!([{"fragments": u64::MAX, "files": u64::MAX}, {"fragments": 0, "files": 0}]);
+    wild["files"]["size_classes"] = json!([{"count": 0}]);
+    wild["free"] = json!({"histogram": [{"min_bytes": 0}, {"min_bytes": u64::MAX, "share": 1e308}]});
+    wild["map"] = json!({"rows": ["é?"]});
+    let mut unfinished = bench("unfinished", "read", &FAST);
+    unfinished["tests"] = json!([]);
+    let page = page(&[wild, unfinished, bench("same", "read", &[0.0]), bench("same", "read", &[1e308, -1.0, 0.0])]);
+    let charts = page.split_once("<svg").unwrap().1;
+    assert!(!charts.contains("NaN") && !charts.contains("inf") && charts.contains("same (2)"));
+}
+
+#[test]
+fn bad_input_is_refused_and_nothing_is_overwritten() {
+    let scratch = Scratch::new();
+    let good = bench("a", "read", &FAST).to_string();
+    scratch.write("a.json", &good);
+    scratch.write("b.json", &good);
+    scratch.write("cut.json", &good[..40]);
+    scratch.write("odd.json", r#"{"format_version": 1, "command": "verify"}"#);
+    scratch.write("new.json", r#"{"format_version": 99, "command": "bench"}"#);
+    scratch.write("torn.json", r#"{"format_version": 1, "command": "bench", "tests": 3}"#);
+    for (words, cause) in [
+        ("missing.json -o page.html", "cannot read missing.json"),
+        ("a.json cut.json -o page.html", "cut.json is not an fsage result"),
+        ("odd.json -o page.html", "odd.json is a verify result"),
+        ("new.json -o page.html", "use a newer fsage"),
+        ("torn.json -o page.html", "torn.json is a damaged bench result"),
+        ("a.json -o a.json", "would overwrite"),
+        ("-o a.json b.json", "a.json is a result"),
+        ("a.json -o nowhere/page.html", "no such directory"),
+    ] {
+        fsage("report").words(words).inside(scratch.path()).refused(cause);
+    }
+    assert!(!scratch.join("page.html").exists());
+    assert_eq!(std::fs::read_to_string(scratch.join("a.json")).unwrap(), good);
+}
