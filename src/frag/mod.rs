@@ -144,7 +144,9 @@ pub fn scan(
         Survey::new(pool, options.threads, roots, &exclusions, &mut ledger, console).run()
     })?;
     let (worst, rows_written) = (ledger.take_worst(), ledger.finish_per_file());
-    let has_layouts = !ledger.unsupported;
+    // With no file to ask, only the filesystem's name can tell.
+    let is_known_to_lack = ["tmpfs", "ramfs", "zfs", "nfs", "fuse"].iter().any(|name| filesystem.starts_with(name));
+    let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !is_known_to_lack);
     let btrfs = crate::sys::btrfs::info(handle);
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let files = has_layouts.then(|| ledger.files.finish());
@@ -153,7 +155,7 @@ pub fn scan(
         verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
-        fill: space.fill(),
+        fill: fill(space, btrfs.is_some(), free.as_ref()),
         addresses: if btrfs.is_some() { "logical" } else { "physical" }.to_owned(),
         tree: has_layouts.then(|| ledger.reading.tree()),
         disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| on_one_device),
@@ -207,6 +209,15 @@ fn free_space(
     };
     warnings.push(warning);
     free
+}
+
+/// df's Use%. On a read-only device Btrfs reports no space as available, so there it is worked out.
+fn fill(space: Space, is_btrfs: bool, free: Option<&FreeSummary>) -> Option<f64> {
+    if is_btrfs && space.read_only && space.available == 0 {
+        let available = free.and_then(|free| free.bytes.checked_add(free.unallocated_bytes?))?;
+        return Space { available, ..space }.fill();
+    }
+    space.fill()
 }
 
 fn caveats(scan: &Scan, filesystem: &str) -> Vec<Warning> {

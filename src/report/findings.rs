@@ -78,7 +78,7 @@ fn outcome(comparisons: &[Comparison]) -> String {
         let tests: Vec<_> = unshown.iter().filter(|one| one.sentence == *sentence).collect();
         parts.push(match tests[..] {
             [only] => format!("for {}, {sentence}", only.title()),
-            _ if tests.len() == comparisons.len() => format!("in all {} tests, {sentence}", tests.len()),
+            _ if tests.len() == comparisons.len() => format!("in each of {} tests, {sentence}", tests.len()),
             _ => format!("in {} other tests, {sentence}", tests.len()),
         });
     }

@@ -96,7 +96,7 @@ fn panel(subjects: &[&Subject]) -> Markup {
     html! {
         (section("Layout", layout::charts(subjects)))
         (section("Aging", aging::charts(subjects)))
-        (section("Latency and seeks", timing::latency_and_seeks(subjects)))
+        (section("Seeks and latency", timing::seeks_and_latency(subjects)))
     }
 }
 

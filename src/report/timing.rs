@@ -54,7 +54,7 @@ pub fn ratios(body: &CompareBody) -> Vec<Markup> {
     pairs.into_iter().enumerate().filter_map(chart).collect()
 }
 
-pub fn latency_and_seeks(subjects: &[&Subject]) -> Vec<Markup> {
+pub fn seeks_and_latency(subjects: &[&Subject]) -> Vec<Markup> {
     let mut charts = Vec::new();
     // A scan's own latencies say little, so they are drawn only when there are no others.
     for kinds in [&[Kind::Bench, Kind::Age][..], &[Kind::Frag]] {
@@ -62,8 +62,7 @@ pub fn latency_and_seeks(subjects: &[&Subject]) -> Vec<Markup> {
             charts.extend(kinds.iter().flat_map(|&kind| percentile_charts(subjects, kind)));
         }
     }
-    charts.extend(test_titles(subjects).iter().filter_map(|title| seek_plot(subjects, title)));
-    charts
+    test_titles(subjects).iter().filter_map(|title| seek_plot(subjects, title)).chain(charts).collect()
 }
 
 fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Markup> {

@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use nix::sys::stat::{Mode, mkdirat};
 
 use super::{file_in_pieces, left_out, number, scan};
-use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, fsage_as_nobody, tool, warning_codes};
+use crate::support::{Disk, FILESYSTEMS, Ran, Scratch, fsage, fsage_as_nobody, tool, warning_codes};
 
 #[test]
 fn fresh_data_is_flushed_or_else_counted_as_pending() {
@@ -68,7 +68,7 @@ fn each_inode_counts_once_and_nothing_else_is_opened_or_touched() {
 
 #[test]
 fn any_depth_and_any_name_with_few_descriptors() {
-    need_root!("prlimit");
+    need_root!("prlimit", "kill");
     let disk = Disk::with_options("ext4", 64, "-N 8000", "defaults");
     let mut deepest = File::open(disk.path()).unwrap();
     for _ in 0..1200 {
@@ -90,6 +90,17 @@ fn any_depth_and_any_name_with_few_descriptors() {
     assert!(rows.contains("\n\"%3Da,\"\"b\"\"%0A%1B[2J%FF%25\",mapped,8192,8192,2,0.0,1,0\n"));
     assert_eq!(rows.lines().count(), 1202);
     assert!(run("frag --image disk.img").ok().stdout.contains("=a,\"b\"\\n\\u{1b}[2J%FF%25\n"));
+
+    // The rows overfill the pipe, so the scan cannot end before the signal comes.
+    nix::unistd::mkfifo(&disk.scratch.join("rows"), Mode::S_IRWXU).unwrap();
+    let scanning = run("frag --image disk.img --per-file rows --format json").spawn();
+    let mut rows = File::open(disk.scratch.join("rows")).unwrap();
+    tool("kill -INT").arg(scanning.id().to_string()).ok();
+    let drained = std::thread::spawn(move || std::io::copy(&mut rows, &mut std::io::sink()));
+    let ran = Ran::from(scanning.wait_with_output().unwrap());
+    drained.join().unwrap().unwrap();
+    assert_eq!((ran.code, &ran.json()["complete"]), (Some(130), &false.into()));
+    assert!(warning_codes(&ran.json()).contains(&"interrupted"));
 }
 
 #[test]
@@ -125,7 +136,8 @@ fn other_mounts_are_skipped_and_a_filesystem_without_fiemap_is_named() {
     assert_eq!(left_out(&result, "skipped"), ["./again: mount", "./covered: mount", "./memory: mount"]);
     assert_eq!(result["files"]["count"], 1);
 
-    for path in ["memory", "memory/file"] {
+    fs::create_dir(disk.join("memory/empty")).unwrap();
+    for path in ["memory", "memory/file", "memory/empty"] {
         let ran = fsage("frag --format json -q").arg(disk.join(path)).exits(1);
         assert!(ran.stderr.contains("(tmpfs) does not report layouts"));
         let result = ran.json();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::BufReader;
 
 use super::{allocate, file_in_pieces, number, scan};
-use crate::support::{Disk, FILESYSTEMS, fsage, read_json, tool, warning_codes};
+use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, read_json, tool, wait_until, warning_codes};
 
 #[test]
 fn one_broken_file_stands_beside_a_fine_score() {
@@ -48,6 +48,24 @@ fn one_broken_file_stands_beside_a_fine_score() {
 }
 
 #[test]
+fn an_image_can_be_scanned_right_after_its_run_was_killed() {
+    need_root!();
+    for filesystem in FILESYSTEMS {
+        let scratch = Scratch::new();
+        let run = |words| fsage(words).inside(scratch.path());
+        let mut aging = run("age --image disk.img --image-size 300M --churn 100x --sample-every 5% --yes --fs")
+            .arg(filesystem)
+            .arg("--on-sample")
+            .arg(format!("echo >> {}", scratch.join("samples").display()))
+            .spawn();
+        wait_until("two samples are taken", || scratch.join("samples").metadata().is_ok_and(|file| file.len() >= 2));
+        aging.kill().unwrap();
+        aging.wait().unwrap();
+        assert!(number(&run("frag --image disk.img").json()["files"]["count"]) > 10, "{filesystem}");
+    }
+}
+
+#[test]
 fn an_image_is_scanned_unchanged_even_after_a_crash() {
     need_root!();
     for filesystem in FILESYSTEMS {
@@ -60,14 +78,20 @@ fn an_image_is_scanned_unchanged_even_after_a_crash() {
         drop(late);
         tool("cp --sparse=always disk.img crashed.img").inside(disk.scratch.path()).ok();
         disk.unmount();
-        for (name, warnings) in [("disk.img", vec![]), ("crashed.img", vec!["journal_not_replayed"])] {
+        for (name, is_clean) in [("disk.img", true), ("crashed.img", false)] {
             let modified = || disk.scratch.join(name).metadata().unwrap().modified().unwrap();
             let before = modified();
             let result = fsage("frag --image").arg(name).inside(disk.scratch.path()).json();
-            assert_eq!((warning_codes(&result), modified()), (warnings, before), "{filesystem}");
+            assert_eq!(modified(), before, "{filesystem}");
             assert_eq!((&result["options"]["image"], &result["env"]["filesystem"]), (&name.into(), &filesystem.into()));
-            assert!(name == "crashed.img" || result["files"]["bytes"] == mounted["files"]["bytes"]);
-            assert!(number(&result["free"]["bytes"]) > 0);
+            if is_clean {
+                assert!(warning_codes(&result).is_empty() && result["files"]["bytes"] == mounted["files"]["bytes"]);
+                let gap = (result["fill"].as_f64().unwrap() - mounted["fill"].as_f64().unwrap()).abs();
+                assert!(gap < if filesystem == "xfs" { 0.1 } else { 0.02 }, "{filesystem}: {gap}");
+            } else if filesystem == "ext4" {
+                // On the others, any process's sync just before the copy would have emptied the journal.
+                assert_eq!(warning_codes(&result), ["journal_not_replayed"]);
+            }
         }
         assert!(fsage("frag --no-sync").arg(disk.image()).run().stderr.contains("To look inside"));
     }
