@@ -3,14 +3,17 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+
+use crate::text::show;
 
 /// Ctrl-C at a terminal reaches a child too, so it has a moment to act on that before it is told again.
 const ASK_AFTER: Duration = Duration::from_millis(300);
@@ -48,6 +51,13 @@ pub fn command(program: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// This very program, even if its file has been replaced since it started.
+pub fn fsage() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("fsage");
+    command
+}
+
 /// Waits for a child, and ends it if fsage is interrupted.
 pub fn wait(child: &mut Child) -> Result<ExitStatus> {
     let started = Instant::now();
@@ -70,27 +80,27 @@ pub fn wait(child: &mut Child) -> Result<ExitStatus> {
     }
 }
 
+/// Runs a program to its end, however that comes.
+pub fn capture(command: &mut Command) -> Result<Output> {
+    // Unlike pipes, files need no reader while the child runs, and a daemon that it leaves cannot hold them up.
+    let in_memory = || memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map(File::from);
+    let (stdout, stderr) = (in_memory()?, in_memory()?);
+    crate::sys::child::die_with_parent(command).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let mut child = command.spawn().with_context(|| format!("cannot run {}", show(command.get_program())))?;
+    Ok(Output { status: wait(&mut child)?, stdout: read_back(stdout)?, stderr: read_back(stderr)? })
+}
+
 /// Returns the program's output, or fails with its own complaint.
 pub fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let program = crate::text::show(command.get_program());
-    // Unlike pipes, files need no reader while the child runs, and a daemon that it leaves cannot hold them up.
-    let capture = || memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map(File::from);
-    let (stdout, stderr) = (capture()?, capture()?);
-    let mut child = crate::sys::child::die_with_parent(command)
-        .stdout(stdout.try_clone()?)
-        .stderr(stderr.try_clone()?)
-        .spawn()
-        .with_context(|| format!("cannot run {program}"))?;
-    let status = wait(&mut child)?;
-    let (output, errors) = (read_back(stdout)?, read_back(stderr)?);
+    let Output { status, stdout, stderr } = capture(command)?;
     if !status.success() {
         crate::interrupt::check()?;
-        let complaint = String::from_utf8_lossy(if errors.is_empty() { &output } else { &errors });
+        let complaint = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
         // A usage screen often follows the line that matters.
         let opening: Vec<&str> = complaint.lines().filter(|line| !line.trim().is_empty()).take(4).collect();
-        bail!("{program} failed ({status}): {}", opening.join("; "));
+        bail!("{} failed ({status}): {}", show(command.get_program()), opening.join("; "));
     }
-    Ok(output)
+    Ok(stdout)
 }
 
 fn read_back(mut file: File) -> std::io::Result<Vec<u8>> {

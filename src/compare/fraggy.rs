@@ -37,7 +37,9 @@ impl Shape {
     fn row(&self, line: &str) -> Result<Option<[u64; 2]>, String> {
         let cells = cells(line, self.delimiter);
         let Some(first) = cells.iter().find(|cell| !cell.is_empty()) else { return Ok(None) };
-        if first.starts_with('#') || first.starts_with("total") || Self::of_header(line).is_some() {
+        // A spreadsheet's #DIV/0! is no comment.
+        let is_comment = first.starts_with(['#', '`']) && !cells.iter().any(|cell| whole_number(cell).is_some());
+        if is_comment || first.starts_with("total") || Self::of_header(line).is_some() {
             return Ok(None);
         }
         if cells.iter().skip(self.width).any(|cell| !cell.is_empty()) {

@@ -63,6 +63,9 @@ fn tests_of(run: &Value) -> Result<Vec<TestResult>, &'static str> {
     let rows: Vec<&Value> = (run["Results"].as_array().ok_or("Results")?.iter())
         .flat_map(|entry| entry.as_array().map_or(std::slice::from_ref(entry), Vec::as_slice))
         .collect();
+    if !rows.iter().all(|row| matches!(row["access"].as_str(), Some("write" | "read" | "remove"))) {
+        return Err("access");
+    }
     let mut tests = Vec::new();
     for (access, in_order, at_random) in
         [("write", Test::Write, Test::RandomWrite), ("read", Test::Read, Test::RandomRead)]

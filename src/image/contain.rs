@@ -3,7 +3,7 @@
 //! A second fsage is the first process of a new PID namespace, and the command is its child. When that fsage ends,
 //! with the command or with its parent, the kernel kills all that is left in the namespace.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::ExitStatusExt;
@@ -31,9 +31,18 @@ pub fn run(point: &Path, words: &[OsString]) -> Result<i32> {
     {
         *program = std::path::absolute(&program)?.into();
     }
-    let mut supervisor = Command::new(std::env::current_exe()?);
+    wait_for(supervised(point, &words))
+}
+
+/// The command for [`wait_for`], which starts in `point`.
+pub fn supervised(point: &Path, words: &[impl AsRef<OsStr>]) -> Command {
+    let mut supervisor = crate::tools::fsage();
     supervisor.args(["image", "supervise", "--"]).args(words);
     supervisor.current_dir(point).env("PWD", point).env("FSAGE_MOUNT", point);
+    supervisor
+}
+
+pub fn wait_for(mut supervisor: Command) -> Result<i32> {
     // A thread that has left its PID namespace can start only one family of children, so this one is thrown away.
     let thread = std::thread::spawn(move || {
         unshare(CloneFlags::CLONE_NEWPID).context("cannot make a PID namespace")?;

@@ -1,1 +1,22 @@
-//! The study module.
+//! Studies: a matrix of filesystems and settings, the same steps on each, and a summary of what they showed.
+//!
+//! `file` and `matrix` read the study, and `plan` turns it into steps and checks them before anything is written.
+//! `runner` carries the steps out, mostly as runs of fsage itself, and `folder` remembers which are finished.
+//! `summary` and `findings` read only the saved results.
+
+mod disk;
+mod file;
+mod findings;
+mod folder;
+mod matrix;
+mod plan;
+mod runner;
+mod step;
+mod summary;
+mod treatment;
+
+pub use file::{BUILT_IN, Source};
+pub use folder::{REPORT, SUMMARY_CSV};
+pub use plan::Plan;
+pub use runner::{Options, STEP_FAILED, run};
+pub use summary::Summary;

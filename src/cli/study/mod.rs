@@ -1,12 +1,153 @@
 //! `fsage study`.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
+use clap::Subcommand;
 
+use super::output::{OutputArgs, print};
+use super::table::{csv, csv_cell, table};
+use super::terminal::{Terminal, harmless};
+use crate::compare::figures::Unit;
+use crate::console::Console;
 use crate::error::Exit;
+use crate::result::RunResult;
+use crate::study::{self, BUILT_IN, Options, Plan, Source, Summary};
+use crate::text::{csv_text, printable, show};
 
+const EXAMPLES: &str = "\
+Examples:
+  fsage study list
+  fsage study countermeasures -o out
+  fsage study fullness -o out --set profile=git --set filesystem=ext4,xfs
+  fsage study show countermeasures >mine.toml
+  fsage study mine.toml -o out --erase-device /dev/vg0/scratch";
+
+/// Run a whole experiment: make filesystems, age, treat and measure them, and report
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(disable_help_subcommand = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
 
-pub fn run(_args: Args) -> Result<Exit> {
-    anyhow::bail!("fsage study is not built yet")
+    /// A built-in study, or a TOML file
+    #[arg(value_name = "NAME|FILE", required = true)]
+    study: Option<PathBuf>,
+
+    /// The folder for the results; steps that are finished there are not repeated
+    #[arg(short, long, value_name = "DIR", required_unless_present = "dry_run")]
+    output: Option<PathBuf>,
+
+    /// Change a key of the study's matrix (may be repeated)
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+
+    /// Use this block device in place of image files, and destroy all that it holds
+    #[arg(long, value_name = "PATH")]
+    erase_device: Option<PathBuf>,
+
+    /// Keep each case's filesystem when the case is finished
+    #[arg(long)]
+    keep_images: bool,
+
+    /// Check the study and list its steps, but run nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Run a study file's own commands without asking
+    #[arg(short, long)]
+    yes: bool,
+
+    #[command(flatten)]
+    result: OutputArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the built-in studies
+    #[command(after_help = "Examples:\n  fsage study list")]
+    List,
+    /// Print a study's TOML, as a start for your own
+    #[command(after_help = "Examples:\n  fsage study show countermeasures >mine.toml")]
+    Show {
+        #[arg(value_name = "NAME")]
+        name: PathBuf,
+    },
+}
+
+fn plan(study: &Path, assignments: &[String]) -> Result<Plan> {
+    let parser = |words: &[String]| {
+        let parsed = super::command().no_binary_name(true).try_get_matches_from(words);
+        parsed.map(drop).map_err(|error| {
+            let text = error.to_string();
+            let complaint: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+            complaint.join(" ").trim_start_matches("error: ").to_owned()
+        })
+    };
+    Plan::new(Source::find(study)?, assignments, &parser)
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let study = args.study.as_deref().unwrap_or(Path::new(""));
+    let listing = match (&args.action, &args.output) {
+        (Some(Action::List), _) => list()?,
+        (Some(Action::Show { name }), _) => harmless(&Source::find(name)?.text),
+        (None, Some(folder)) if !args.dry_run => return carry_out(&plan(study, &args.set)?, folder, &args),
+        (None, _) => plan(study, &args.set)?.outline(),
+    };
+    print(&listing)?;
+    Ok(Exit::Done)
+}
+
+fn list() -> Result<String> {
+    let row = |&(name, _): &(&str, &str)| Ok(vec![name.to_owned(), Source::find(name.as_ref())?.description()?]);
+    Ok(table(&["study", "question"], 2, BUILT_IN.iter().map(row).collect::<Result<Vec<_>>>()?))
+}
+
+fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
+    args.result.check(&[], plan.source.path.as_deref().as_slice())?;
+    let options = Options {
+        folder: folder.to_owned(),
+        erase_device: args.erase_device.clone(),
+        keep_images: args.keep_images,
+        quiet: args.result.quiet,
+    };
+    let terminal = Terminal::new(args.result.quiet, args.yes);
+    let mut result = study::run(plan, &options, &terminal)?;
+    crate::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
+    args.result.emit(&mut result, text, rows_csv)?;
+    if !result.body.rows.is_empty() {
+        terminal.note(&format!("The report is {}", show(folder.join(study::REPORT))));
+    }
+    crate::interrupt::check()?;
+    let failed = result.warnings.iter().any(|warning| warning.code == study::STEP_FAILED);
+    Ok(match (failed, result.body.rows.is_empty()) {
+        (false, _) => Exit::Done,
+        (true, false) => Exit::Partial,
+        (true, true) => Exit::Failed,
+    })
+}
+
+fn text(result: &RunResult<Summary>) -> String {
+    let summary = &result.body;
+    let mut parts = vec![printable(&summary.title()) + "\n"];
+    // One table of everything would be wider than a terminal.
+    let group = |unit: Unit| [Unit::MibPerS, Unit::Nanoseconds].into_iter().find(|&own| own == unit);
+    for wanted in [None, Some(Unit::MibPerS), Some(Unit::Nanoseconds)] {
+        let (header, rows) = summary.table(|column| group(column.unit) == wanted);
+        if !rows.is_empty() {
+            parts.push(table(&header.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows));
+        }
+    }
+    parts.push(summary.findings.iter().map(|finding| format!("- {}\n", printable(finding))).collect());
+    parts.join("\n")
+}
+
+fn rows_csv(result: &RunResult<Summary>) -> Result<String> {
+    let rows = result.body.rows.iter().flat_map(|row| {
+        (row.figures.iter())
+            .map(|(key, value)| vec![csv_text(&row.case), csv_text(&row.state), csv_text(key), csv_cell(Some(value))])
+    });
+    csv(&["case", "state", "figure", "value"], rows)
 }

@@ -1,1 +1,62 @@
-//! Tests of `fsage study`.
+mod bad_input;
+mod resuming;
+mod treatments;
+
+use serde_json::Value;
+
+use crate::support::{Run, Scratch, fsage};
+
+const BUILT_IN: [&str; 6] = ["countermeasures", "fullness", "utilisation", "defrag-passes", "streams", "compression"];
+
+/// Saves `text` as study.toml, and readies a run of it into `out`.
+fn study(scratch: &Scratch, text: &str) -> Run {
+    scratch.write("study.toml", text);
+    fsage("study study.toml -o out --quiet").inside(scratch.path())
+}
+
+/// TOML for steps, each given as its `do` and any further lines.
+fn steps(each: &[&str]) -> String {
+    let step = |text: &&str| {
+        let (kind, rest) = text.split_once('\n').unwrap_or((text, ""));
+        format!("[[step]]\ndo = '{kind}'\n{rest}\n")
+    };
+    each.iter().map(step).collect()
+}
+
+#[track_caller]
+fn row<'a>(summary: &'a Value, label: &str) -> &'a Value {
+    let found = summary["rows"].as_array().unwrap().iter().find(|row| row["label"] == label);
+    found.unwrap_or_else(|| panic!("no row {label} in {}", summary["rows"]))
+}
+
+#[track_caller]
+fn figure(summary: &Value, label: &str, key: &str) -> f64 {
+    row(summary, label)["figures"][key].as_f64().unwrap_or_else(|| panic!("no {key} in {}", row(summary, label)))
+}
+
+#[test]
+fn every_built_in_study_is_listed_and_sound_and_its_shown_form_is_the_same_study() {
+    let scratch = Scratch::new();
+    let listing = fsage("study list").ok().stdout;
+    for name in BUILT_IN {
+        assert!(listing.contains(name), "{listing}");
+        let copy = scratch.write("copy.toml", fsage("study show").arg(name).ok().stdout);
+        let outline = fsage("study --dry-run").arg(name).ok().stdout;
+        assert!(outline.contains(": age "), "{outline}");
+        assert_eq!(fsage("study --dry-run").arg(copy).ok().stdout, outline);
+    }
+}
+
+#[test]
+fn set_changes_the_matrix_or_picks_among_cases() {
+    let cases = |words: &str| -> Vec<String> {
+        let outline = fsage("study --dry-run").words(words).ok().stdout;
+        outline.lines().filter(|line| !line.starts_with(' ')).map(str::to_owned).collect()
+    };
+    assert_eq!(
+        cases("countermeasures --set fs=xfs --set seed=1,2 --set mount-options=noatime,discard"),
+        ["xfs seed=1: 1 GiB of xfs, mount -o noatime,discard", "xfs seed=2: 1 GiB of xfs, mount -o noatime,discard"]
+    );
+    assert_eq!(cases("compression --set filesystem=btrfs").len(), 5);
+    assert_eq!(cases("compression --set case=ext4").len(), 1);
+}

@@ -1,0 +1,256 @@
+//! What a study's table shows, in sentences that claim no more than it does.
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Case, Plan};
+use super::summary::Row;
+use crate::compare::Difference;
+use crate::compare::figures::{Unit, layout_changes};
+use crate::stats::SIGNIFICANCE;
+use crate::units::{format_percent, format_seconds};
+
+/// A change in the free-space score, which runs from 0 to 100, that is worth a verdict.
+const NOTABLE_SCORE: f64 = 2.0;
+/// A defragmenter that removed less of the excess fragments than this has not mended the files.
+const NOTABLE_MENDING: f64 = 0.1;
+
+const IMAGE_CAVEAT: &str = "Timings were taken on loop images, one state after another. They show little of what seeks \
+    cost, and follow any change in the machine's load. Layout figures do not, and the hard-disk speed is estimated from them.";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RateComparison {
+    pub baseline: String,
+    pub other: String,
+    pub key: String,
+    pub title: String,
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// Whether the verdict stands after Holm's correction over the tests of these two rows.
+    pub claimed: bool,
+}
+
+pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<RateComparison>) {
+    let (mut findings, mut details, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
+    for case in &plan.cases {
+        let own: Vec<&Row> = rows.iter().filter(|row| row.case == case.name && !did(row, "simulate")).collect();
+        findings.extend(defragmenter_verdict(&own));
+        findings.extend(simulations(case, &own, rows));
+        for (index, row) in own.iter().enumerate() {
+            let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
+            let compared = compare_rates(baseline, row);
+            details.extend(difference(baseline, row, &compared));
+            comparisons.extend(compared);
+        }
+    }
+    if details.is_empty() {
+        details.extend(rows.iter().filter_map(description));
+    }
+    findings.extend(details);
+    let on_images = !on_device && plan.cases.iter().any(|case| case.disk.recipe().is_some());
+    if on_images && !comparisons.is_empty() {
+        findings.push(IMAGE_CAVEAT.to_owned());
+    }
+    (findings, comparisons)
+}
+
+fn did(row: &Row, kind: &str) -> bool {
+    row.steps.iter().any(|step| step == kind)
+}
+
+fn figure(row: &Row, key: &str) -> Option<f64> {
+    row.figures.get(key).copied()
+}
+
+fn baseline_of<'a>(plan: &Plan, case: &Case, row: &Row, earlier: &[&'a Row], rows: &'a [Row]) -> Option<&'a Row> {
+    let named = case.steps.iter().filter(|step| step.state == row.state).find_map(|step| step.against.as_ref());
+    if let Some(state) = named {
+        return earlier.iter().copied().find(|other| other.state == *state);
+    }
+    let filesystem = |case: &Case| case.disk.recipe().map(|recipe| recipe.filesystem);
+    let before = || plan.cases.iter().take_while(|other| other.name != case.name);
+    let other_case = (plan.cases.iter().find(|other| Some(&other.name) == case.against.as_ref()))
+        .or_else(|| before().find(|other| filesystem(other) == filesystem(case)))
+        .or_else(|| before().next())
+        .filter(|other| other.name != case.name && (plan.compares_cases || earlier.is_empty() && is_only_state(case)));
+    let same_state =
+        other_case.and_then(|other| rows.iter().find(|one| one.case == other.name && one.state == row.state));
+    // Passes are summed up by the defragmenter's verdict.
+    same_state.or(earlier.last().copied().filter(|_| !row.state.starts_with("pass ")))
+}
+
+fn is_only_state(case: &Case) -> bool {
+    case.steps.iter().all(|step| step.state == case.steps[0].state)
+}
+
+fn compare_rates(baseline: &Row, row: &Row) -> Vec<RateComparison> {
+    let mut compared: Vec<RateComparison> = (row.rates.iter().filter(|rate| rate.comparable))
+        .filter_map(|rate| {
+            let old = baseline.rates.iter().find(|old| old.key == rate.key && old.comparable)?;
+            Some(RateComparison {
+                baseline: baseline.label.clone(),
+                other: row.label.clone(),
+                key: rate.key.clone(),
+                title: rate.title.clone(),
+                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s),
+                claimed: false,
+            })
+        })
+        .collect();
+    let p_values: Vec<f64> = compared.iter().map(|one| one.difference.mann_whitney_p.unwrap_or(1.0)).collect();
+    for (one, stands) in compared.iter_mut().zip(holm(&p_values)) {
+        one.claimed = stands && one.difference.claim().is_some();
+    }
+    compared
+}
+
+/// Which p-values stay significant when they are judged together.
+fn holm(p_values: &[f64]) -> Vec<bool> {
+    let mut rising = p_values.to_vec();
+    rising.sort_by(f64::total_cmp);
+    let first_failure = (0..rising.len()).find(|&rank| rising[rank] * (rising.len() - rank) as f64 >= SIGNIFICANCE);
+    p_values.iter().map(|&p| first_failure.is_none_or(|rank| p < rising[rank])).collect()
+}
+
+fn difference(baseline: &Row, row: &Row, compared: &[RateComparison]) -> Option<String> {
+    let mut parts: Vec<String> = Vec::new();
+    parts.extend(figure(row, "space_saved").map(|share| format!("space saved is {}", format_percent(share))));
+    if figure(baseline, "files.fragmented_share").is_none() {
+        parts.extend(
+            figure(row, "files.fragmented_share")
+                .map(|share| format!("{} of files are fragmented", format_percent(share))),
+        );
+    }
+    parts.extend(layout_changes(&baseline.figures, &row.figures));
+    let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
+        .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
+        .collect();
+    let timings = match (claims.len(), compared.len() - claims.len()) {
+        (0, 0) => String::new(),
+        (0, _) => " No difference in speed was shown.".to_owned(),
+        (_, 0) => format!(" Timed: {}.", claims.join(", ")),
+        (_, rest) => format!(" Timed: {}; no difference was shown in {rest} more.", claims.join(", ")),
+    };
+    let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
+    let layout = if parts.is_empty() { String::new() } else { format!(" {}.", parts.join(", ")) };
+    (!parts.is_empty() || !timings.is_empty()).then(|| format!("{}, against {against}:{layout}{timings}", row.label))
+}
+
+/// For a row that has nothing to be set against.
+fn description(row: &Row) -> Option<String> {
+    let share = format_percent(figure(row, "files.fragmented_share")?);
+    let score = figure(row, "free.score").map(|score| format!(", and the free-space score is {score:.1} (0 is best)"));
+    Some(format!("{}: {share} of files are fragmented{}.", row.label, score.unwrap_or_default()))
+}
+
+/// Whether the defragmenter mended the files, and what that did to free space.
+fn defragmenter_verdict(own: &[&Row]) -> Option<String> {
+    let first = own.iter().position(|row| did(row, "defragment"))?;
+    let passes: Vec<&Row> = own[first..].iter().copied().take_while(|row| did(row, "defragment")).collect();
+    let (before, after) = (*own[..first].last()?, *passes.last()?);
+    let both = |key: &str| Some([figure(before, key)?, figure(after, key)?]);
+    let [excess, excess_left] = both("files.mean_fragments")?.map(|mean| mean - 1.0);
+    let [share, share_left] = both("files.fragmented_share")?.map(format_percent);
+    let files = match 1.0 - excess_left / excess {
+        _ if excess <= 0.0 => "had no fragmented files to mend".to_owned(),
+        mended if mended >= NOTABLE_MENDING => format!("removed {:.0}% of the excess fragments", mended * 100.0),
+        mended if mended > -NOTABLE_MENDING => "hardly changed the number of fragments".to_owned(),
+        mended => format!("added {:.0}% to the excess fragments", -mended * 100.0),
+    };
+    let free_space = both("free.score").map(|[old, new]| {
+        let effect = match new - old {
+            change if change >= NOTABLE_SCORE => "more fragmented",
+            change if change <= -NOTABLE_SCORE => "less fragmented",
+            _ => "much as it was",
+        };
+        format!(" and left free space {effect} (score {old:.1} to {new:.1})")
+    });
+    let time = format_seconds(passes.iter().filter_map(|row| figure(row, "seconds")).sum());
+    let count = match passes[..] {
+        [.., previous, last] if figure(previous, "files.fragments") == figure(last, "files.fragments") => {
+            format!(" over {} passes, the last of which changed nothing", passes.len())
+        }
+        [_, _, ..] => format!(" over {} passes, and had not settled", passes.len()),
+        _ => String::new(),
+    };
+    Some(format!(
+        "{}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.",
+        before.case,
+        free_space.unwrap_or_default()
+    ))
+}
+
+/// The real allocator beside the simulated ones.
+fn simulations(case: &Case, own: &[&Row], rows: &[Row]) -> Option<String> {
+    let number = |row: &Row, key: &str| figure(row, key).map(|value| Unit::Number.format(value));
+    let simulated = rows.iter().filter(|row| row.case == case.name);
+    let mut others: Vec<String> = simulated
+        .filter_map(|row| Some(format!("{} {}", row.state, number(row, "simulated.mean_fragments")?)))
+        .collect();
+    let real = own.iter().rev().find(|row| did(row, "age")).filter(|_| !others.is_empty())?;
+    others.extend(number(real, "predicted_fragments").map(|value| format!("the one-stream formula {value}")));
+    Some(format!(
+        "{}: {} fragments a file, beside {}.",
+        case.name,
+        number(real, "files.mean_fragments")?,
+        others.join(", ")
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::summary::Rate;
+    use super::*;
+
+    fn row(state: &str, step: &str, figures: &[(&str, f64)]) -> Row {
+        Row {
+            case: "ext4".to_owned(),
+            state: state.to_owned(),
+            label: format!("ext4 / {state}"),
+            steps: vec![step.to_owned()],
+            figures: figures.iter().map(|&(key, value)| (key.to_owned(), value)).collect(),
+            ..Row::default()
+        }
+    }
+
+    #[test]
+    fn holm_stops_at_the_first_p_value_that_fails() {
+        // 0.005 × 4 and 0.01 × 3 pass, 0.03 × 2 fails, and so 0.04 is not asked.
+        assert_eq!(holm(&[0.04, 0.01, 0.005, 0.03]), [false, true, true, false]);
+        assert_eq!(holm(&[0.04, 0.02]), [true, true]);
+    }
+
+    #[test]
+    fn a_slowdown_is_claimed_only_if_it_stands_among_its_neighbours_and_came_from_the_device() {
+        let sentence = |tests: usize, comparable: bool| {
+            let with_rates = |state: &str, base: f64| {
+                let rate = |test: usize| Rate {
+                    key: test.to_string(),
+                    title: "read".to_owned(),
+                    mib_per_s: [-2.0, -1.0, 1.0, 2.0].map(|step| step + if test == 0 { base } else { 100.0 }).to_vec(),
+                    comparable,
+                };
+                Row { rates: (0..tests).map(rate).collect(), ..row(state, "bench", &[]) }
+            };
+            let (fresh, aged) = (with_rates("fresh", 100.0), with_rates("aged", 50.0));
+            difference(&fresh, &aged, &compare_rates(&fresh, &aged))
+        };
+        assert_eq!(sentence(1, true).unwrap(), "ext4 / aged, against fresh: Timed: read is 50% slower.");
+        // Four repeats give p = 0.029 at best, which does not stand as one of two.
+        assert!(sentence(2, true).unwrap().ends_with("No difference in speed was shown."));
+        assert_eq!(sentence(1, false), None);
+    }
+
+    #[test]
+    fn the_defragmenters_verdict_weighs_files_against_free_space() {
+        let figures = |mean, share, score| {
+            [("files.mean_fragments", mean), ("files.fragmented_share", share), ("free.score", score), ("seconds", 2.0)]
+        };
+        let aged = row("aged", "age", &figures(3.0, 0.4, 30.0));
+        let mended = row("defragmented", "defragment", &figures(1.5, 0.1, 45.0));
+        assert_eq!(
+            defragmenter_verdict(&[&aged, &mended]).unwrap(),
+            "ext4: the defragmenter removed 75% of the excess fragments (files fragmented: 40.0% to 10.0%) \
+             and left free space more fragmented (score 30.0 to 45.0). It took 2 s."
+        );
+    }
+}

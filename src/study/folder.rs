@@ -1,0 +1,131 @@
+//! A study's output folder, and its memory of what is finished.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::plan::{Case, Plan, slug};
+use crate::text::show;
+use crate::units::MIB;
+
+const FORMAT_VERSION: u64 = 1;
+const MARKER: &str = "fsage-study.json";
+const PROGRESS: &str = "progress.json";
+pub const SUMMARY_JSON: &str = "summary.json";
+pub const SUMMARY_CSV: &str = "summary.csv";
+pub const REPORT: &str = "report.html";
+
+/// What the cases share.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Marker {
+    pub study: String,
+    /// The space of each empty filesystem, by the group that shares a budget and then by its description.
+    pub available: BTreeMap<String, BTreeMap<String, u64>>,
+    /// The folder of the case that the device holds.
+    pub on_device: Option<String>,
+}
+
+/// One case's.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// What the disk was made as.
+    pub disk: Value,
+    /// Whether the disk is there, in the state that the finished steps left it.
+    pub made: bool,
+    /// Each finished step as it was then, so that a change is noticed.
+    pub finished: Vec<Value>,
+    /// The next step, if it was begun.
+    pub begun: Option<Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format_version: u64,
+    #[serde(flatten)]
+    content: T,
+}
+
+fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    if !path.exists() {
+        return Ok(T::default());
+    }
+    let damaged = |error| bad_input!("{} is damaged: {error}", show(path));
+    let json: Value = serde_json::from_str(&crate::text::read_file(path, 64 * MIB)?).map_err(damaged)?;
+    if json["format_version"].as_u64() > Some(FORMAT_VERSION) {
+        refuse!("{} has format version {}: use a newer fsage", show(path), json["format_version"]);
+    }
+    Ok(Versioned::<T>::deserialize(json).map_err(damaged)?.content)
+}
+
+fn store(path: &Path, content: impl Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(&Versioned { format_version: FORMAT_VERSION, content })?;
+    crate::outfile::replace(path, text.as_bytes())
+}
+
+pub struct Folder {
+    pub path: PathBuf,
+    pub marker: Marker,
+    _lock: File,
+}
+
+impl Folder {
+    /// Makes the folder if need be. Refuses one where the study would replace what is not its own.
+    pub fn claim(path: &Path, plan: &Plan) -> Result<Self> {
+        let name = show(path);
+        let lock = fs::create_dir_all(path).and_then(|()| File::open(path));
+        let lock = lock.map_err(|error| bad_input!("cannot use {name} as a folder: {error}"))?;
+        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+            refuse!("another study is running in {name}");
+        }
+        let is_new = !path.join(MARKER).exists();
+        let mut folder = Self { path: path.to_owned(), marker: load(&path.join(MARKER))?, _lock: lock };
+        if !is_new && folder.marker.study != plan.source.name {
+            refuse!("{name} holds the study {}: choose another folder", folder.marker.study);
+        }
+        let outputs = [SUMMARY_JSON, SUMMARY_CSV, REPORT].map(|file| path.join(file)).into_iter().filter(|_| is_new);
+        let cases = plan.cases.iter().map(|case| folder.of(case));
+        let foreign_cases = cases.filter(|case| !case.join(PROGRESS).exists() && !is_empty_folder(case));
+        if let Some(taken) = outputs.chain(foreign_cases).find(|output| output.symlink_metadata().is_ok()) {
+            refuse!("{} exists and is not this study's: move it away, or choose another folder", show(taken));
+        }
+        folder.marker.study.clone_from(&plan.source.name);
+        folder.save_marker().map_err(|error| bad_input!("{error:#}"))?;
+        Ok(folder)
+    }
+
+    pub fn save_marker(&self) -> Result<()> {
+        store(&self.path.join(MARKER), &self.marker)
+    }
+
+    pub fn of(&self, case: &Case) -> PathBuf {
+        self.path.join(case.folder_name())
+    }
+
+    pub fn progress(&self, case: &Case) -> Result<Progress> {
+        load(&self.of(case).join(PROGRESS))
+    }
+
+    pub fn save_progress(&self, case: &Case, progress: &Progress) -> Result<()> {
+        fs::create_dir_all(self.of(case)).with_context(|| format!("cannot create {}", show(self.of(case))))?;
+        store(&self.of(case).join(PROGRESS), progress)
+    }
+
+    /// From the study's folder.
+    pub fn result_name(case: &Case, index: usize) -> String {
+        let step = &case.steps[index];
+        format!("{}/{:02}-{}-{}.json", case.folder_name(), index + 1, slug(&step.state), step.kind)
+    }
+
+    pub fn result(&self, case: &Case, index: usize) -> PathBuf {
+        self.path.join(Self::result_name(case, index))
+    }
+}
+
+fn is_empty_folder(path: &Path) -> bool {
+    fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
+}

@@ -1,0 +1,214 @@
+//! From `[matrix]`, `[[case]]` and `--set` to the settings of each case.
+
+use anyhow::Result;
+
+use super::file::{Document, Table, items_of, plain_key, text_of};
+use crate::profile::{Keys, Value, toml_form};
+
+const MOST_CASES: usize = 1000;
+
+/// The keys that mean something to fsage. Any other is the study's own variable.
+const KNOWN: [&str; 17] = [
+    "name",
+    "against",
+    "filesystem",
+    "image_size",
+    "mkfs_options",
+    "mount_options",
+    "sparse",
+    "directory",
+    "prepare",
+    "remount",
+    "release",
+    "profile",
+    "fill",
+    "churn",
+    "seed",
+    "capacity",
+    "age_args",
+];
+
+/// A comma in one of these cannot be part of a value, so `--set` takes it for a list.
+const COMMA_FREE: [&str; 6] = ["filesystem", "image_size", "profile", "fill", "churn", "seed"];
+
+/// One cell of the matrix. Every value is single.
+#[derive(Clone)]
+pub struct Settings {
+    pub table: Table,
+    /// The keys that were lists, and so tell this case from its neighbours.
+    varied: Vec<String>,
+}
+
+impl Settings {
+    /// Puts each variable's value in place of its `{name}`.
+    pub fn fill_in(&self, text: &str) -> Result<String, String> {
+        let mut filled = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once('{') {
+            filled += before;
+            let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            match after.split_once('}').filter(|(name, _)| is_name(name) && !before.ends_with('$')) {
+                Some((name, following)) => {
+                    filled +=
+                        &self.text(&plain_key(name)).ok_or_else(|| format!("{{{name}}} is not a key of the matrix"))?;
+                    rest = following;
+                }
+                None => {
+                    filled.push('{');
+                    rest = after;
+                }
+            }
+        }
+        Ok(filled + rest)
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        text_of(self.table.get(key)?).ok()
+    }
+
+    /// The words of a list, or of a text split at spaces. Spaces within a variable's value split nothing.
+    pub fn words(&self, value: Option<&Value>) -> Result<Vec<String>> {
+        let Some(value) = value else { return Ok(Vec::new()) };
+        let words = match value.items() {
+            Some(items) => items.iter().map(text_of).collect::<Result<_>>()?,
+            None => text_of(value)?.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
+        };
+        let filled = words.iter().map(|word| self.fill_in(word).map_err(|message| value.fault(&message)));
+        filled.filter(|word| !word.as_ref().is_ok_and(String::is_empty)).collect()
+    }
+
+    pub fn name(&self) -> Result<String> {
+        let template = self.text("name").unwrap_or_else(|| "{filesystem}".to_owned());
+        let mut name = self.fill_in(&template).map_err(|message| self.table.keys().fault("name", &message))?;
+        for key in self.varied.iter().filter(|&key| key != "name" && !template.contains(&format!("{{{key}}}"))) {
+            let value = self.text(key).unwrap_or_default();
+            name = if key == "filesystem" { format!("{value} {name}") } else { format!("{name} {key}={value}") };
+        }
+        Ok(name)
+    }
+}
+
+pub fn expand(document: &Document, assignments: &[String]) -> Result<Vec<Settings>> {
+    refuse_unused_keys(document)?;
+    let mut rows: Vec<Table> = document.cases.iter().map(|case| merged(&document.matrix, case)).collect();
+    if rows.is_empty() {
+        rows.push(merged(&document.matrix, &document.matrix));
+    }
+    let mut chosen = None;
+    for assignment in assignments {
+        match read_assignment(assignment, &rows)? {
+            (key, value) if key == "case" => chosen = Some(value),
+            (key, value) => assign(&mut rows, &key, &value)?,
+        }
+    }
+    let mut cases = Vec::new();
+    for row in &rows {
+        cases.extend(product(row, MOST_CASES - cases.len())?);
+    }
+    chosen.map_or(Ok(cases.clone()), |chosen| choose(&cases, &chosen))
+}
+
+fn merged(matrix: &Table, case: &Table) -> Table {
+    let mut row = Table { origin: case.origin.clone(), entries: matrix.entries.clone() };
+    for (key, value) in &case.entries {
+        row.set(key, value.clone());
+    }
+    if row.get("filesystem").is_none() {
+        let usual = if row.get("prepare").or(row.get("directory")).is_some() { "custom" } else { "ext4" };
+        row.set("filesystem", Value::text(usual, &case.origin));
+    }
+    row
+}
+
+/// A variable that nothing uses is most likely a misspelt key.
+fn refuse_unused_keys(document: &Document) -> Result<()> {
+    let settings = || std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries);
+    let values = settings().chain(document.steps.iter().flat_map(|step| &step.entries));
+    let texts: Vec<String> =
+        values.flat_map(|(_, value)| items_of(value)).filter_map(|item| text_of(item).ok()).collect();
+    let all_text = texts.join("\n").to_lowercase();
+    let is_used = |key: &str| [format!("{{{key}}}"), format!("fsage_{key}")].iter().any(|form| all_text.contains(form));
+    match settings().find(|(key, _)| !KNOWN.contains(&key.as_str()) && !is_used(key)) {
+        Some((key, value)) if key.contains("device") => {
+            Err(value
+                .fault(&format!("{key}: a study file cannot name a device; give --erase-device on the command line")))
+        }
+        Some((key, value)) => {
+            Err(value
+                .fault(&format!("unknown key {key}: no step uses {{{key}}}, and it is none of {}", KNOWN.join(", "))))
+        }
+        None => Ok(()),
+    }
+}
+
+fn read_assignment(assignment: &str, rows: &[Table]) -> Result<(String, Value)> {
+    let mut keys = Keys::default();
+    toml_form::assign(&mut keys, assignment)?;
+    let (written, text) = assignment.split_once('=').unwrap_or_default();
+    let (key, value) = (plain_key(written), keys.require(&written.trim().to_lowercase().replace('-', "_"))?);
+    let is_listed = rows.iter().any(|row| row.get(&key).is_some_and(|value| value.items().is_some()));
+    let splits = COMMA_FREE.contains(&key.as_str()) || (is_listed && !key.ends_with("_options"));
+    if splits && text.contains(',') && !text.trim().starts_with(['[', '"', '\'']) {
+        let items = text.split(',').map(|item| Value::text(item, &value.origin)).collect();
+        return Ok((key, Value::list(items, &value.origin)));
+    }
+    Ok((key, value))
+}
+
+fn assign(rows: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
+    if !KNOWN.contains(&key) && rows.iter().all(|row| row.get(key).is_none()) {
+        let mut keys: Vec<&str> = rows.iter().flat_map(|row| &row.entries).map(|(key, _)| key.as_str()).collect();
+        keys.extend(KNOWN.iter().chain(&["case"]));
+        keys.sort_unstable();
+        keys.dedup();
+        return Err(value.fault(&format!("this study has no such key. Its keys are {}", keys.join(", "))));
+    }
+    // Where the cases differ in this key, values that they already have pick among them.
+    let wanted = items_of(value).iter().map(text_of).collect::<Result<Vec<_>>>()?;
+    let own = |row: &Table| row.get(key).and_then(|value| text_of(value).ok());
+    if wanted.iter().all(|text| rows.iter().any(|row| own(row).as_ref() == Some(text))) {
+        rows.retain(|row| own(row).is_some_and(|text| wanted.contains(&text)));
+        return Ok(());
+    }
+    for row in rows {
+        // A key that was a list stays one, so that the cases keep their names.
+        let was_list = row.get(key).is_some_and(|old| old.items().is_some());
+        row.set(key, if was_list { Value::list(items_of(value).to_vec(), &value.origin) } else { value.clone() });
+    }
+    Ok(())
+}
+
+fn product(row: &Table, room: usize) -> Result<Vec<Settings>> {
+    let mut cases = vec![Settings { table: row.clone(), varied: Vec::new() }];
+    for (key, value) in &row.entries {
+        let items = items_of(value);
+        if items.is_empty() {
+            return Err(value.fault(&format!("{key}: the list is empty")));
+        }
+        if cases.len() * items.len() > room {
+            return Err(value.fault(&format!("{key}: this makes more than {MOST_CASES} cases")));
+        }
+        items.iter().try_for_each(|item| text_of(item).map(drop))?;
+        if value.items().is_some() {
+            let with = |case: &Settings, item: &Value| {
+                let mut case = case.clone();
+                case.table.set(key, item.clone());
+                case.varied.push(key.clone());
+                case
+            };
+            cases = cases.iter().flat_map(|case| items.iter().map(move |item| with(case, item))).collect();
+        }
+    }
+    Ok(cases)
+}
+
+fn choose(cases: &[Settings], chosen: &Value) -> Result<Vec<Settings>> {
+    let names = cases.iter().map(Settings::name).collect::<Result<Vec<_>>>()?;
+    let find = |item: &Value| {
+        let wanted = text_of(item)?;
+        let position = names.iter().position(|name| *name == wanted);
+        let unknown = || item.fault(&format!("no case is called '{wanted}'. The cases are: {}", names.join("; ")));
+        Ok(cases[position.ok_or_else(unknown)?].clone())
+    };
+    items_of(chosen).iter().map(find).collect()
+}

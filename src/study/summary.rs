@@ -1,0 +1,276 @@
+//! A study's results as one table: a row for each state of each case.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::findings::{self, RateComparison};
+use super::folder::{Folder, REPORT, SUMMARY_JSON};
+use super::plan::{Case, Plan};
+use super::step::Action;
+use super::treatment::{Treated, Treatment};
+use crate::bench::TestResult;
+use crate::bench::summary::median;
+use crate::compare::Input;
+use crate::compare::figures::{self, Unit, Values};
+use crate::report::{self, Lead};
+use crate::result::{Env, RunResult, Saved, Warning};
+use crate::units::{MIB, format_bytes};
+
+/// Stands for a column for each timed test.
+const RATES: &str = "rates";
+const SECONDS: &str = "seconds";
+const SPACE_SAVED: &str = "space_saved";
+const USUAL_COLUMNS: [&str; 8] = [
+    "fill",
+    "files.fragmented_share",
+    "files.mean_fragments",
+    "free.score",
+    "disk_estimate.relative_speed",
+    SECONDS,
+    SPACE_SAVED,
+    RATES,
+];
+/// With one of these warnings, a rate is not the device's and is compared with nothing.
+const DISQUALIFYING: [&str; 5] = ["reads_cached", "writes_cached", "loop_cached", "unwritten_extents", "image_holes"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Column {
+    pub key: String,
+    pub title: String,
+    pub unit: Unit,
+}
+
+impl Column {
+    pub fn named(key: &str) -> Result<Self, String> {
+        let (title, unit) = match key {
+            RATES => (String::new(), Unit::MibPerS),
+            SPACE_SAVED => ("space saved".to_owned(), Unit::Share),
+            _ => figures::describe(key).ok_or_else(|| {
+                format!("'{key}' is not a figure such as {} or latency.create.p99_ns", USUAL_COLUMNS.join(", "))
+            })?,
+        };
+        Ok(Self { key: key.to_owned(), title, unit })
+    }
+
+    pub fn usual() -> Vec<Self> {
+        USUAL_COLUMNS.iter().filter_map(|key| Self::named(key).ok()).collect()
+    }
+}
+
+/// One timed test, with its repeats.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rate {
+    /// Its median is among the row's figures under this key.
+    pub key: String,
+    pub title: String,
+    pub mib_per_s: Vec<f64>,
+    /// Whether the data is known to have come from the device.
+    pub comparable: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Row {
+    pub case: String,
+    pub state: String,
+    pub label: String,
+    /// The steps' `do`.
+    pub steps: Vec<String>,
+    /// The result files, from the study's folder.
+    pub results: Vec<String>,
+    pub digest: Option<String>,
+    pub figures: Values,
+    pub rates: Vec<Rate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StudyOptions {
+    pub study: String,
+    pub set: Vec<String>,
+    /// The study's TOML.
+    pub source: String,
+}
+
+/// The body of a `study` result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub options: StudyOptions,
+    pub description: String,
+    /// Whether every step of every case is finished.
+    pub complete: bool,
+    pub findings: Vec<String>,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+    pub comparisons: Vec<RateComparison>,
+}
+
+impl Summary {
+    pub fn title(&self) -> String {
+        let name = &self.options.study;
+        if self.description.is_empty() { name.clone() } else { format!("{name}: {}", self.description) }
+    }
+
+    /// The header and rows as people read them, with the columns that `wanted` picks. Rows without any are left out.
+    pub fn table(&self, wanted: impl Fn(&Column) -> bool) -> (Vec<String>, Vec<Vec<String>>) {
+        let columns: Vec<&Column> = self.columns.iter().filter(|column| wanted(column)).collect();
+        let header = std::iter::once(String::new()).chain(columns.iter().map(|column| column.title.clone()));
+        let rows = self.rows.iter().filter(|row| columns.iter().any(|column| row.figures.contains_key(&column.key)));
+        let cells = |row: &Row| {
+            let cell =
+                |column: &&Column| row.figures.get(&column.key).map_or("-".to_owned(), |&n| column.unit.format(n));
+            std::iter::once(row.label.clone()).chain(columns.iter().map(cell)).collect()
+        };
+        (header.collect(), rows.map(cells).collect())
+    }
+}
+
+/// Reads every finished step's result, and saves the summary and the report beside them.
+pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Warning>) -> Result<RunResult<Summary>> {
+    let (mut rows, mut charted, mut complete) = (Vec::new(), Vec::new(), true);
+    let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
+    for case in &plan.cases {
+        let finished = folder.progress(case)?.finished.len();
+        complete &= finished >= case.steps.len();
+        for (index, step) in case.steps.iter().enumerate().take(finished) {
+            let path = folder.result(case, index);
+            if step.unless_settled && !path.exists() {
+                continue;
+            }
+            let row = row_for(&mut rows, case, &step.state);
+            row.steps.push(step.kind.to_owned());
+            row.results.push(Folder::result_name(case, index));
+            let saved = Saved::read(&path)?;
+            for warning in row.take_in(&step.action, &saved)? {
+                match doubts.iter_mut().find(|(known, _)| known.code == warning.code) {
+                    Some((_, labels)) if labels.contains(&row.label) => {}
+                    Some((_, labels)) => labels.push(row.label.clone()),
+                    None => doubts.push((warning, vec![row.label.clone()])),
+                }
+            }
+            if !matches!(step.action, Action::Treat(_) | Action::Simulate(_)) {
+                charted.push((row.label.clone(), saved));
+            }
+        }
+    }
+    warnings.extend(doubts.into_iter().map(|(warning, labels)| {
+        let others = if labels.len() > 1 { format!(" and {} more", labels.len() - 1) } else { String::new() };
+        Warning::new(&warning.code, format!("{}{others}: {}", labels[0], warning.message))
+    }));
+    let (mut findings, comparisons) = findings::draw(plan, &rows, on_device);
+    if !complete {
+        findings.insert(0, "The study is not finished. This is what its finished steps show.".to_owned());
+    }
+    let options = StudyOptions {
+        study: plan.source.name.clone(),
+        set: plan.assignments.clone(),
+        source: plan.source.text.clone(),
+    };
+    let columns = columns_of(plan, &rows);
+    let body =
+        Summary { options, description: plan.description.clone(), complete, findings, columns, rows, comparisons };
+    let result = RunResult { warnings, ..RunResult::new("study", Env::of_machine(), body) };
+    result.save(&folder.path.join(SUMMARY_JSON))?;
+    crate::outfile::replace(&folder.path.join(REPORT), page(&result.body, &charted)?.as_bytes())?;
+    Ok(result)
+}
+
+fn page(summary: &Summary, results: &[(String, Saved)]) -> Result<String> {
+    let (header, rows) = summary.table(|_| true);
+    report::page(&summary.title(), results, Some(&Lead { findings: summary.findings.clone(), header, rows }))
+}
+
+fn row_for<'a>(rows: &'a mut Vec<Row>, case: &Case, state: &str) -> &'a mut Row {
+    let position = rows.iter().position(|row| row.case == case.name && row.state == state).unwrap_or_else(|| {
+        rows.push(Row { case: case.name.clone(), state: state.to_owned(), label: case.label(state), ..Row::default() });
+        rows.len() - 1
+    });
+    &mut rows[position]
+}
+
+/// The study's columns that any row has a figure for.
+fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Column> {
+    let mut columns: Vec<Column> = Vec::new();
+    for column in &plan.columns {
+        if column.key == RATES {
+            for Rate { key, title, .. } in rows.iter().flat_map(|row| &row.rates) {
+                if columns.iter().all(|known| known.key != *key) {
+                    columns.push(Column { key: key.clone(), title: title.clone(), unit: Unit::MibPerS });
+                }
+            }
+        } else if rows.iter().any(|row| row.figures.contains_key(&column.key)) {
+            columns.push(column.clone());
+        }
+    }
+    columns
+}
+
+impl Row {
+    /// Returns the result's warnings.
+    fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Vec<Warning>> {
+        if let Action::Treat(_) = action {
+            let result = saved.decode::<Treated>()?;
+            self.take_in_treatment(result.body);
+            return Ok(result.warnings);
+        }
+        let mut input = Input::from_saved(&self.label, saved)?;
+        match action {
+            Action::Age(_) => {
+                self.digest = input.digest;
+                self.take_in_rounds(&saved.decode::<Value>()?.body["rounds"]);
+            }
+            Action::Simulate(_) => input.figures.retain(|key, _| key.ends_with("_fragments")),
+            // The latencies in the table are the workload's, and not those of measuring it.
+            _ => input.figures.retain(|key, _| !key.starts_with("latency.")),
+        }
+        self.figures.extend(input.figures);
+        for test in &input.tests {
+            self.take_in_test(test, &input.tests);
+        }
+        Ok(input.warnings)
+    }
+
+    fn add_rate(&mut self, key: &str, title: &str, mib_per_s: Vec<f64>, comparable: bool) {
+        let key = format!("mib_per_s.{key}");
+        if let Some(median) = median(&mib_per_s) {
+            self.figures.insert(key.clone(), median);
+            self.rates.retain(|rate| rate.key != key);
+            self.rates.push(Rate { key, title: title.to_owned(), mib_per_s, comparable });
+        }
+    }
+
+    fn take_in_test(&mut self, test: &TestResult, all: &[TestResult]) {
+        let name = test.test.name();
+        let title = match test.size {
+            _ if all.iter().any(|other| other.block != test.block) => test.title(),
+            Some(size) => format!("{name} {}", format_bytes(size)),
+            None => format!("{name} read"),
+        };
+        let key = format!("{name}.{}.{}", test.size.map_or("all".to_owned(), |size| size.to_string()), test.block);
+        let comparable = !test.warnings.iter().any(|code| DISQUALIFYING.contains(&code.as_str()));
+        self.add_rate(&key, &title, test.mib_per_s.clone(), comparable);
+    }
+
+    /// The write cost of the aged filesystem: the rates of the later half of the rounds.
+    fn take_in_rounds(&mut self, rounds: &Value) {
+        let rounds = rounds.as_array().map_or(&[][..], Vec::as_slice);
+        let rate = |round: &Value| Some(round["bytes"].as_f64()? / MIB as f64 / round["write_seconds"].as_f64()?);
+        let rates = rounds[rounds.len() / 2..].iter().filter_map(rate).filter(|rate| rate.is_normal());
+        self.add_rate("rounds", "writes of late rounds", rates.collect(), true);
+    }
+
+    fn take_in_treatment(&mut self, treated: Treated) {
+        self.figures.extend(treated.space_saved.map(|share| (SPACE_SAVED.to_owned(), share)));
+        match treated.options {
+            Treatment::TimeFileCopy { size, .. } => {
+                self.add_rate(
+                    &format!("file-copy.{size}"),
+                    &format!("copy {}", format_bytes(size)),
+                    treated.mib_per_s,
+                    true,
+                );
+            }
+            Treatment::TimeTreeCopy { .. } => self.add_rate("tree-copy", "tree copy", treated.mib_per_s, true),
+            _ => *self.figures.entry(SECONDS.to_owned()).or_default() += treated.seconds,
+        }
+    }
+}

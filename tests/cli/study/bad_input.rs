@@ -1,0 +1,64 @@
+use std::fs;
+
+use super::{steps, study};
+use crate::support::{Scratch, fsage};
+
+#[test]
+fn a_bad_study_names_its_line_before_anything_is_made() {
+    let scratch = Scratch::new();
+    for (text, line, cause) in [
+        ("[matrix]\nfill = [0.5,\n  1.5]", 3, "fill"),
+        ("[matrix]\n\nfilesystem = 'zfs'", 3, "needs a prepare command"),
+        ("[matrix]\nfilesystem = 'xfs'\nimage_size = '64M'", 3, "at least 300 MiB"),
+        ("[matrix]\nprofil = 'meyer'", 2, "unknown key profil"),
+        ("[matrix]\nprofile = 'nobody'", 2, "built-in profile"),
+        ("[matrix]\nseed = []", 2, "the list is empty"),
+        ("[matrix]\nseed = ", 2, ""),
+        ("[matrix]\nerase_device = 'spare'", 2, "--erase-device on the command line"),
+        ("[matrix]\nmkfs_options = '-J device=./spare'", 2, "names a file or device"),
+        ("[matrix]\nmkfs_options = 'study.toml'", 2, "names a file or device"),
+        ("[[case]]\n[[case]]", 2, "two cases are called"),
+        ("\nformat_version = 2", 2, "use a newer"),
+        ("columns = [\n'speed']", 2, "is not a figure"),
+        ("[[step]]\ndo = 'polish'", 2, "is not one of"),
+        ("[[step]]\ndo = 'free'", 1, "share is missing"),
+        ("[[step]]\ndo = 'trim'\nshare = 0.5", 3, "unknown key share"),
+        ("[[step]]\ndo = 'trim'\nagainst = 'old'", 3, "no earlier step"),
+        ("[[step]]\ndo = 'bench'\nargs = '--size huge'", 3, "'huge' is not a size"),
+        ("[[step]]\ndo = 'bench'\nargs = '--size {size}'", 3, "{size} is not a key"),
+        ("[[step]]\ndo = 'bench'\nargs = '--image other.img'", 3, "cannot be given here"),
+        ("[[step]]\ndo = 'bench'\nargs = 'elsewhere'", 3, "elsewhere"),
+        ("[[step]]\ndo = 'age'\nargs = '--set colour=red'", 3, "unknown key colour"),
+    ] {
+        let stderr = study(&scratch, &format!("{text}\n{}", steps(&["age"]))).exits(2).stderr;
+        assert!(stderr.contains(&format!("study.toml line {line}: ")) && stderr.contains(cause), "{text}\n{stderr}");
+    }
+    study(&scratch, "[matrix]").refused("at least one [[step]]");
+    study(&scratch, &steps(&["age"])).words("--set colour=red").refused("--set colour: this study has no such key");
+    fsage("study nothing -o out").inside(scratch.path()).refused("countermeasures");
+    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_files_commands_are_shown_and_run_only_if_agreed_to() {
+    let scratch = Scratch::new();
+    let text = format!(
+        "[matrix]\ndirectory = '.'\nword = '$(touch hacked)'\n{}",
+        steps(&["command\nrun = 'echo \"$FSAGE_WORD\" >ran'"])
+    );
+    study(&scratch, &text).refused(">ran");
+    assert!(!scratch.join("ran").exists() && !scratch.join("out").exists());
+    study(&scratch, &text).arg("--yes").ok();
+    assert_eq!(fs::read_to_string(scratch.join("ran")).unwrap(), "$(touch hacked)\n");
+}
+
+#[test]
+fn nothing_of_the_users_is_replaced() {
+    let text = format!("[matrix]\ndirectory = '.'\n{}", steps(&["command\nrun = 'true'"]));
+    for name in ["out/report.html", "out/custom/notes"] {
+        let scratch = Scratch::new();
+        let precious = scratch.write(name, "mine");
+        study(&scratch, &text).arg("--yes").refused("is not this study's");
+        assert_eq!(fs::read(precious).unwrap(), b"mine");
+    }
+}

@@ -1,0 +1,58 @@
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::{figure, row, steps, study};
+use crate::support::{Scratch, read_json, tool, wait_until, warning_codes};
+
+const SMALL: &str = "[matrix]\nimage_size = '32M'\nchurn = '2x'\n";
+
+#[test]
+fn a_failed_step_keeps_the_finished_ones_and_a_change_to_those_is_noticed() {
+    need_root!();
+    let scratch = Scratch::new();
+    let count = "command\nrun = 'echo once >>\"$FSAGE_FOLDER/../count\"'";
+    let run = |last: &str| {
+        let text = format!("{SMALL}{}", steps(&["age", count, &format!("command\nrun = '{last}'"), "frag"]));
+        study(&scratch, &text).words("--yes --format json")
+    };
+    let partial = run("exit 7").exits(3).json();
+    assert_eq!((partial["complete"].as_bool(), warning_codes(&partial)[0]), (Some(false), "step_failed"));
+    assert!(
+        partial["warnings"][0]["message"].as_str().unwrap().contains("study.toml line 10"),
+        "{}",
+        partial["warnings"]
+    );
+    assert!(scratch.join("out/report.html").exists());
+
+    run("true").words("--set fill=0.5").refused("the study has changed");
+    run("true").words("--set image_size=64M").refused("the study has changed");
+    for _ in 0..2 {
+        let whole = run("true").ok().json();
+        assert_eq!(row(&whole, "ext4 / aged"), row(&partial, "ext4 / aged"));
+        assert!(whole["complete"] == true && figure(&whole, "ext4 / treated", "files.count") > 0.0);
+    }
+    assert_eq!(fs::read_to_string(scratch.join("out/count")).unwrap(), "once\n");
+    assert!(!scratch.join("out/ext4/disk.img").exists());
+    run("echo other").refused("the study has changed");
+}
+
+#[test]
+fn a_stopped_study_leaves_nothing_mounted_and_carries_on() {
+    need_root!();
+    let wait = "command\nrun = 'cd \"$FSAGE_FOLDER\"; test -e waiting || { touch waiting; sleep 600; }'";
+    let text = format!("{SMALL}{}", steps(&["frag", wait]));
+    for (signal, code) in [(Signal::SIGKILL, None), (Signal::SIGINT, Some(130))] {
+        let scratch = Scratch::new();
+        let mut running = study(&scratch, &text).arg("--yes").spawn();
+        wait_until("the command runs", || scratch.join("out/ext4/waiting").exists());
+        study(&scratch, &text).arg("--yes").refused("another study is running");
+        kill(Pid::from_raw(running.id() as i32), signal).unwrap();
+        assert_eq!(running.wait().unwrap().code(), code);
+        let image = scratch.join("out/ext4/disk.img");
+        wait_until("the image is let go", || tool("losetup --associated").arg(&image).ok().stdout.is_empty());
+        study(&scratch, &text).arg("--yes").ok();
+        assert!(warning_codes(&read_json(scratch.join("out/summary.json"))).contains(&"step_repeated"));
+    }
+}

@@ -1,0 +1,99 @@
+use std::fs;
+
+use super::{figure, row, steps, study};
+use crate::image::device::Spare;
+use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, read_json, tool};
+
+/// Two files of 20 pieces each, on any filesystem: every other block is cut out and written again.
+const SHRED: &str = "command
+state = 'shredded'
+run = '''
+for name in a b; do
+  head -c 160k /dev/urandom >$name; sync $name
+  for block in $(seq 1 2 39); do fallocate -p -o $((block * 4))k -l 4k $name; done; sync $name
+  fallocate -l 160k $name-between; sync $name-between
+  for block in $(seq 1 2 39); do dd if=/dev/urandom of=$name bs=4k seek=$block count=1 conv=notrunc status=none; done
+done'''";
+
+#[test]
+fn three_filesystems_share_one_digest_and_every_treatment_does_its_work() {
+    need_root!("e4defrag", "xfs_fsr", "tar");
+    let scratch = Scratch::new();
+    let matrix = "[matrix]\nfilesystem = ['ext4', 'xfs', 'btrfs']\nimage_size = '300M'\nsparse = true\nfill = 0.05\nchurn = '0.2x'\n";
+    let bench = "bench\nargs = '--size 256k --repeat 4'";
+    let each = [
+        bench,
+        "age",
+        "frag",
+        bench,
+        "free\nshare = '25%'",
+        "frag",
+        "trim",
+        SHRED,
+        "frag",
+        "defragment\npasses = 9",
+        "copy",
+        "frag",
+    ];
+    let summary = study(&scratch, &format!("{matrix}{}", steps(&each))).arg("--yes").json();
+    for filesystem in FILESYSTEMS {
+        let label = |state: &str| format!("{filesystem} / {state}");
+        let figure = |state: &str, key: &str| figure(&summary, &label(state), key);
+        assert_eq!(row(&summary, &label("aged"))["digest"].as_str().unwrap(), row(&summary, "ext4 / aged")["digest"]);
+        let freed = read_json(scratch.join(format!("out/{filesystem}/05-freed-free.json")));
+        assert_eq!(freed["files_removed"].as_f64().unwrap(), (figure("aged", "live_files") / 4.0).round());
+        assert!(figure("freed", "files.count") < figure("aged", "files.count"));
+        assert!(figure("trimmed", "seconds") > 0.0);
+        assert!(figure("pass 1", "files.fragments") < figure("shredded", "files.fragments"), "{filesystem}");
+        assert!(!scratch.join(format!("out/{filesystem}/26-pass-9-defragment.json")).exists());
+        assert!(figure("copied", "files.max_fragments") < figure("shredded", "files.max_fragments"));
+    }
+    assert_eq!(figure(&summary, "xfs / copied", "files.count"), figure(&summary, "xfs / shredded", "files.count"));
+    assert_eq!(summary["comparisons"][0]["baseline"], "ext4 / fresh");
+    let report = fs::read_to_string(scratch.join("out/report.html")).unwrap();
+    assert!(report.contains("xfs: the defragmenter removed") && report.contains("btrfs / copied"));
+    assert!(fs::read_to_string(scratch.join("out/summary.csv")).unwrap().contains("\nxfs,aged,free.score,"));
+}
+
+#[test]
+fn a_timed_copy_finds_the_space_that_compression_saves() {
+    need_root!();
+    let scratch = Scratch::new();
+    let matrix = "[matrix]\nfilesystem = 'btrfs'\nimage_size = '256M'\nsparse = true\n\
+        [[case]]\nname = 'plain'\n[[case]]\nname = 'zstd'\nmount_options = 'compress=zstd'\n";
+    let text = format!("{matrix}{}", steps(&["time-file-copy\nsize = '8M'\ncompress_ratio = 4\nrepeat = 2"]));
+    let summary = study(&scratch, &text).json();
+    assert!(figure(&summary, "plain / fresh", "space_saved").abs() < 0.05);
+    assert!((0.65..0.78).contains(&figure(&summary, "zstd / fresh", "space_saved")));
+    assert_eq!(summary["comparisons"][0]["verdict"], "too_few_repeats");
+}
+
+#[test]
+fn commands_provide_any_other_filesystem() {
+    need_root!();
+    // Its namespace keeps the study's mounts from outliving the test.
+    let host = Disk::new("tmpfs", 1);
+    let matrix = "[[case]]\nname = 'tmpfs'\ncapacity = '8M'\nchurn = '2x'\nage_args = '--backend write'\n\
+        prepare = 'mount -t tmpfs -o size=32m tmpfs \"$FSAGE_MOUNT\"; echo prepare >>log'\n\
+        remount = 'mountpoint -q \"$FSAGE_MOUNT\"'\nrelease = 'umount \"$FSAGE_MOUNT\"; echo release >>log'\n";
+    let text = format!("{matrix}{}", steps(&["age", "copy", "time-tree-copy\nrepeat = 1"]));
+    let summary = study(&host.scratch, &text).arg("--yes").json();
+    assert_eq!(fs::read_to_string(host.scratch.join("log")).unwrap(), "prepare\nrelease\nprepare\nrelease\n");
+    assert!(figure(&summary, "tmpfs / copied", "mib_per_s.tree-copy") > 0.0);
+}
+
+#[test]
+fn a_device_is_used_only_while_nothing_else_has_it() {
+    need_root!("losetup");
+    let text = format!("[matrix]\nchurn = '2x'\n{}", steps(&["age", "copy", "frag"]));
+    let mounted = Disk::new("ext4", 32);
+    let scratch = &mounted.scratch;
+    study(scratch, &text).arg("--erase-device").arg(&mounted.device).refused("in use");
+    assert!(!scratch.join("out").exists());
+
+    tool("truncate -s 32M").arg(scratch.join("backing")).ok();
+    let spare = Spare::over(&scratch.join("backing"));
+    let summary = study(scratch, &text).arg("--erase-device").arg(&spare.path).json();
+    assert!((0.7..0.85).contains(&figure(&summary, "ext4 / copied", "fill")));
+    fsage("image run").arg(&spare.path).words("-- test -d fsage-data/tree").ok();
+}
