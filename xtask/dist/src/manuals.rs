@@ -27,7 +27,7 @@ pub fn man_pages(folder: &Path) -> Result<()> {
 /// A page for `command`, and one for each command below it.
 fn write_pages(command: &Command, source: &str, folder: &Path) -> Result<()> {
     // clap_mangen would fill the examples into one paragraph.
-    let man = Man::new(command.clone().after_help(None)).source(source).manual("fsage manual");
+    let man = Man::new(command.clone().after_help(None)).source(source);
     let mut page = Vec::new();
     man.render(&mut page)?;
     let closing = command.get_after_help().map(ToString::to_string).unwrap_or_default();

@@ -116,8 +116,8 @@ pub fn against_fs_drift(lab: &Lab, fs_drift: &Path) -> Result<Vec<Line>> {
     std::fs::write(lab.scratch.join("table.csv"), "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
     let fresh = || Disk::sparse(lab, "ext4", 8);
     let ours = || {
-        let words = "age --yes --profile table.csv --duration 5s --sync-every never --set file_size=100k --set record_size=4k \
-                     --set max_files=20000 --set fsync_percent=20 --set fdatasync_percent=10";
+        let words = "age --yes --profile table.csv --duration 5s --sync-every never --set size=100k --set record_size=4k \
+                     --set most_files=20000 --set fsync_percent=20 --set fdatasync_percent=10";
         ops_per_second(&lab.fsage(words, &fresh()?.path)?)
     };
     let theirs = || {
