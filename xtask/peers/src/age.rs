@@ -1,7 +1,6 @@
 //! The rows of `fsage age`.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -20,7 +19,7 @@ fn ops_per_second(ran: &Ran) -> Result<f64> {
 
 /// One loop makes the very calls that fsage does. Two share its capacity, each with a plan of its own.
 pub fn against_bare_loops(lab: &Lab, threads: u64) -> Result<Vec<Line>> {
-    let plan = |share: u64, seed: u64| format!("{AGRAWAL} --churn 4x --capacity {}M --seed {seed}", 1024 / share);
+    let plan = |share: u64, seed: u64| format!("{AGRAWAL} --churn 3x --capacity {}M --seed {seed}", 1024 / share);
     let script = |seed| {
         let trace = format!("{threads}-{seed}.csv");
         // The dry run is given a real filesystem, so that it sees room for the plan.
@@ -53,10 +52,8 @@ pub fn against_fio(lab: &Lab) -> Result<Vec<Line>> {
     let ours = || {
         let words =
             "age --yes --profile large.toml --backend write --sync-every never --capacity 1280M --fill 0.8 --churn 1G";
-        let result = lab.fsage(words, &disk.path)?.result;
-        let flushing = Instant::now();
-        disk.sync()?;
-        let seconds = number(&result, "/seconds")? + flushing.elapsed().as_secs_f64();
+        // Its own `seconds` leave out the final sync.
+        let Ran { result, seconds, .. } = lab.fsage(words, &disk.path)?;
         std::fs::remove_dir_all(disk.path.join("fsage-data"))?;
         disk.sync()?;
         Ok(number(&result, "/churn_bytes")? / MIB / seconds)
@@ -84,17 +81,15 @@ pub fn planner(lab: &Lab) -> Result<Vec<Line>> {
     Ok(bounds.into_iter().chain(tenfold("age, planning 500 GiB / 50 GiB", &runs)).collect())
 }
 
-/// Both have two threads, and churn 20 GiB twice over. Each is timed from its start to its exit.
+/// Both have two threads, and churn 20 GiB twice over.
 pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
     let profile =
         (geriatrix.ancestors().map(|folder| folder.join("profiles/agrawal")).find(|profile| profile.is_dir()))
             .context("--geriatrix: no folder above it holds profiles/agrawal")?;
     // Geriatrix drifts above its fill, and retries a full disk for ever.
     let fresh = || Disk::sparse(lab, "ext4", 24);
-    let ours = || {
-        let ran = lab.fsage(&format!("{AGRAWAL} --capacity 20G --churn 2x --threads 2"), &fresh()?.path)?;
-        Ok(number(&ran.result, "/ops")? / ran.seconds)
-    };
+    let words = format!("{AGRAWAL} --capacity 20G --churn 2x --threads 2");
+    let ours = || ops_per_second(&lab.fsage(&words, &fresh()?.path)?);
     let theirs = || {
         let disk = fresh()?;
         let words =
@@ -113,7 +108,8 @@ pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
 
 /// Both have one thread, the weights of fs-drift's sample table, and its default sizes and share of syncs.
 pub fn against_fs_drift(lab: &Lab, fs_drift: &Path) -> Result<Vec<Line>> {
-    std::fs::write(lab.scratch.join("table.csv"), "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
+    let (table, saved) = (lab.scratch.join("table.csv"), lab.scratch.join("drift.json"));
+    std::fs::write(&table, "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
     let fresh = || Disk::sparse(lab, "ext4", 8);
     let ours = || {
         let words = "age --yes --profile table.csv --duration 5s --sync-every never --set size=100k --set record_size=4k \
@@ -124,10 +120,18 @@ pub fn against_fs_drift(lab: &Lab, fs_drift: &Path) -> Result<Vec<Line>> {
         let disk = fresh()?;
         let top = disk.path.join("fs-drift");
         std::fs::create_dir(&top)?;
-        let words = "--workload-table table.csv --duration 5 --threads 1 --max-files 20000 --pause-between-ops 0 --output-json drift.json --top";
+        let words = "--duration 5 --threads 1 --max-files 20000 --pause-between-ops 0 --top";
         // Its log files go to TMPDIR.
-        output(lab.command(fs_drift, words).arg(top).env("TMPDIR", &lab.scratch))?;
-        let report: Value = serde_json::from_slice(&std::fs::read(lab.scratch.join("drift.json"))?)?;
+        output(
+            lab.command(fs_drift, words)
+                .arg(top)
+                .arg("--workload-table")
+                .arg(&table)
+                .arg("--output-json")
+                .arg(&saved)
+                .env("TMPDIR", &lab.scratch),
+        )?;
+        let report: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
         let completed = |name| number(&report, &format!("/results/fsop-counters/{name}"));
         let counts = ["sequentially_read", "created", "appended", "deleted", "renamed"].map(completed);
         Ok(counts.into_iter().sum::<Result<f64>>()? / number(&report, "/results/elapsed")?)
