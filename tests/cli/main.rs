@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod age;
 mod bench;
 mod compare;
 mod frag;

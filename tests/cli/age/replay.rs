@@ -1,0 +1,107 @@
+//! Traces, out and back in.
+
+use super::*;
+use crate::support::{Disk, FILESYSTEMS, Scratch, warning_codes};
+
+const HEADER: &str = "seq,op,path,offset,length,to\n";
+
+fn replay(trace: &Path, directory: &Path) -> Run {
+    fsage("replay --yes").arg(trace).arg(directory)
+}
+
+fn numbered(rows: &[&str]) -> String {
+    rows.iter().enumerate().fold(HEADER.to_owned(), |text, (seq, row)| format!("{text}{seq},{row}\n"))
+}
+
+#[test]
+fn a_replay_has_the_digest_and_tree_of_its_run() {
+    need_root!();
+    let source = Disk::with_options("ext4", 64, "", "barrier=0");
+    let trace = source.scratch.join("trace.csv.gz");
+    let run =
+        age(source.path(), "--profile fs-drift --capacity 16M --churn 2x --sync-every 20% --trace").arg(&trace).json();
+    assert!(tool("gzip -dc").arg(&trace).ok().stdout.starts_with("# fsage trace version 1\n"));
+    for (filesystem, threads) in FILESYSTEMS.into_iter().zip(1..) {
+        let disk = Disk::new(filesystem, 300);
+        let replayed = replay(&trace, disk.path()).words(&format!("--threads {threads} --sample-every mark")).json();
+        for key in ["digest", "ops", "live_files", "live_bytes", "churn_bytes", "marks"] {
+            assert_eq!(replayed[key], run[key], "{key}");
+        }
+        assert_eq!(listing(disk.path()), listing(source.path()));
+        assert_eq!(replayed["rounds"].as_array().unwrap().len(), run["marks"]);
+        assert!(replayed["samples"].as_array().unwrap().len() as f64 >= number(&run["marks"]));
+    }
+}
+
+#[test]
+fn a_hand_written_trace_keeps_any_name_and_resumes() {
+    let scratch = Scratch::new();
+    let rows = [
+        "mkdir,\"a,b\",,,",
+        "CREATE,\"a,b/100%25%FF%0A\",0,8192,",
+        "append,a%2Cb/100%25%FF%0A,8192,4096,",
+        "softlink,=l,0,0,a%2Cb",
+    ];
+    let trace = scratch.write("mine.csv", format!("\u{feff}{}", numbered(&rows).replace('\n', "\r\n").trim_end()));
+    let copy = scratch.join("copy.csv");
+    replay(&trace, scratch.path()).words("--ops 2").ok();
+    let result = age(scratch.path(), "--resume --trace").arg(&copy).json();
+    let name: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(b"=l/100%\xff\n");
+    assert_eq!(tree_of(scratch.path()).join(name).metadata().unwrap().len(), 12288);
+    assert_eq!(trace_rows(&copy)[3][2], "%3Dl");
+    assert_eq!(fsage("replay --dry-run").arg(&copy).json()["digest"], result["digest"]);
+
+    scratch.write("mine.csv", numbered(&["mkdir,other,,,"]));
+    fsage("verify").arg(scratch.path()).refused("has changed");
+}
+
+#[test]
+fn a_bad_trace_names_its_line_before_anything_is_written() {
+    let scratch = Scratch::new();
+    let start = ["mkdir,d,,,", "create,d/f,0,10,", "softlink,link,,,d"];
+    for (row, cause) in [
+        ("create,/etc/x,0,1,", "is absolute"),
+        ("create,d/../../x,0,1,", "climbs out"),
+        ("create,%2E%2E/x,0,1,", "climbs out"),
+        ("rename,d/f,0,0,../x", "climbs out"),
+        ("softlink,l2,0,0,/etc", "is absolute"),
+        ("create,link/x,0,1,", "passes through the symlink link"),
+        ("append,link,0,1,", "passes through the symlink link"),
+        ("delete,d/absent,0,0,", "does not exist"),
+        ("create,d/f,0,1,", "exists already"),
+        ("create,,0,1,", "empty"),
+        ("rmdir,d,0,0,", "not an empty directory"),
+        ("explode,d/f,0,0,", "not an operation"),
+        ("create,x,0,many,", "not a whole number"),
+        ("write,d/f,18446744073709551615,1,", "passes 1 EiB"),
+        ("create,x", "six cells"),
+        ("create,50%,0,1,", "hex digits"),
+    ] {
+        let trace = scratch.write("bad.csv", numbered(&[&start[..], &[row]].concat()));
+        let message = replay(&trace, scratch.path()).exits(2).stderr;
+        assert!(message.contains("bad.csv line 5: ") && message.contains(cause), "{row}: {message}");
+    }
+    replay(&scratch.write("gap.csv", format!("{HEADER}0,sync,,,,\n2,sync,,,,\n")), scratch.path())
+        .refused("line 3: seq is 2");
+    replay(&scratch.write("new.csv", "# fsage trace version 2\n"), scratch.path()).refused("use a newer");
+    replay(&scratch.write("remount.csv", numbered(&["remount,,,,"])), scratch.path()).refused("--image");
+    replay(&scratch.write("huge.csv", numbered(&["create,x,0,1000000000000000,"])), scratch.path())
+        .refused("available");
+    assert!(!scratch.join("fsage-data").exists());
+}
+
+#[test]
+fn a_trace_that_is_cut_short_or_edited_says_so() {
+    let scratch = Scratch::new();
+    let (plain, packed) = (scratch.join("trace.csv"), scratch.join("trace.csv.gz"));
+    [&plain, &packed].into_iter().for_each(|trace| drop(fsage("age --dry-run --trace").arg(trace).words(SMALL).ok()));
+    let text = std::fs::read_to_string(&plain).unwrap();
+    let codes = |text: String| {
+        warning_codes(&fsage("replay --dry-run").arg(scratch.write("changed.csv", text)).json()).join(" ")
+    };
+    assert_eq!(codes(text.clone()), "");
+    assert_eq!(codes(text.lines().take(500).collect::<Vec<_>>().join("\n")), "trace_cut_short");
+    assert_eq!(codes(text.replacen(",0,512,", ",0,513,", 1)), "trace_edited");
+    let bytes = std::fs::read(&packed).unwrap();
+    replay(&scratch.write("cut.csv.gz", &bytes[..bytes.len() / 2]), scratch.path()).refused("damaged or cut short");
+}

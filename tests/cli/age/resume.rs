@@ -1,0 +1,189 @@
+//! Stopping a run in every way, and going on with it.
+
+use std::io::Read;
+
+use nix::sys::signal::Signal;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::support::{Disk, FILESYSTEMS, Ran, Scratch, read_json, warning_codes};
+
+/// Kills a run once it has logged `bytes` of latencies. It blocks on the log's pipe, so it cannot end first.
+fn kill_after(run: Run, bytes: u64) {
+    let mut child = run.words("--quiet --latency-log /dev/stdout").spawn();
+    let mut log = child.stdout.take().unwrap();
+    std::io::copy(&mut log.by_ref().take(bytes), &mut std::io::sink()).unwrap();
+    signal(&child, Signal::SIGKILL);
+    let ran = Ran::from(child.wait_with_output().unwrap());
+    assert_eq!(ran.code, None, "{}", ran.stderr);
+}
+
+#[test]
+fn a_run_killed_anywhere_resumes_to_the_same_tree() {
+    need_root!();
+    let disk = Disk::with_options("ext4", 256, "", "barrier=0");
+    let mut random = ChaCha8Rng::seed_from_u64(6);
+    for workload in [
+        "agrawal --capacity 16M --churn 30x",
+        "wang_os --capacity 32M --churn 25x",
+        "fs-drift --capacity 32M --churn 25x",
+        "fsfb --capacity 32M --churn 30x",
+        "git --capacity 32M --churn 8x",
+        "pvr --capacity 32M --churn 20x",
+        "refill --capacity 32M --churn 1000x",
+        "mail --capacity 32M --churn 4x",
+        "interleave --capacity 32M --churn 40x",
+    ] {
+        let plan = format!("--backend fallocate --sync-every 50% --sample-every never --profile {workload}");
+        let limit = "--ops 24000";
+        let unbroken = age(disk.path(), &plan).words(limit).json();
+        let tree = listing(disk.path());
+        fsage("clean").arg(disk.path()).ok();
+        for threads in [1, 3] {
+            let start = age(disk.path(), &plan);
+            for sitting in [start, age(disk.path(), "--resume")] {
+                kill_after(sitting.words(&format!("{limit} --threads {threads}")), random.random_range(100..100_000));
+            }
+            let resumed = age(disk.path(), "--resume").words(limit).json();
+            assert_eq!(resumed["digest"], unbroken["digest"], "{workload}, {threads} threads");
+            assert!(listing(disk.path()) == tree, "{workload}, {threads} threads");
+            assert!(warning_codes(&resumed).contains(&"resumed_with_loss"));
+            fsage("clean").arg(disk.path()).ok();
+        }
+    }
+}
+
+#[test]
+fn a_power_cut_loses_nothing_that_a_resume_cannot_put_back() {
+    need_root!("xfs_io");
+    for (filesystem, sync_every) in [("ext4", "50%"), ("ext4", "never"), ("xfs", "50%"), ("btrfs", "50%")] {
+        let plan = format!("--capacity 16M --churn 8x --backend write --sync-every {sync_every}");
+        let mut disk = Disk::new(filesystem, 300);
+        // Without -f, the log is not flushed.
+        let cut = "[ $FSAGE_SAMPLE != 5 ] || xfs_io -x -c shutdown \"$FSAGE_DIR\"";
+        let ran = age(disk.path(), &plan).words("--sample-every 10% --format json --on-sample").arg(cut).run();
+        if filesystem == "btrfs" && ran.code == Some(0) {
+            // Older kernels cannot shut Btrfs down.
+            continue;
+        }
+        assert_eq!((ran.code, &ran.json()["stopped"]), (Some(1), &"error".into()), "{}", ran.stderr);
+        assert!(
+            ran.stderr.contains("Input/output error")
+                || ran.stderr.contains("I/O error")
+                || ran.stderr.contains("Read-only"),
+            "{}",
+            ran.stderr
+        );
+        disk.remount();
+        let resumed = age(disk.path(), "--resume").json();
+        assert_eq!(resumed["digest"], planned(&plan)["digest"], "{filesystem}");
+        assert_eq!(resumed["live_files"], file_sizes(disk.path()).len());
+        fsage("verify").arg(disk.path()).ok();
+    }
+}
+
+#[test]
+fn ctrl_c_saves_a_partial_result_and_loses_nothing() {
+    let scratch = Scratch::new();
+    let out = scratch.join("result.json");
+    let plan = "--capacity 16M --churn 10000x --sync-every never";
+    let child = age(scratch.path(), plan).words("--threads 2 --format json --out").arg(&out).spawn();
+    wait_for_work(scratch.path());
+    signal(&child, Signal::SIGINT);
+    let ran = Ran::from(child.wait_with_output().unwrap());
+    assert_eq!((ran.code, &ran.json()["stopped"]), (Some(130), &"interrupted".into()));
+    assert_eq!(read_json(&out), ran.json());
+
+    let further = format!("--ops {}", number(&ran.json()["ops"]) + 500.0);
+    let resumed = age(scratch.path(), "--resume").words(&further).json();
+    assert_eq!(resumed["digest"], planned(&format!("{plan} {further}"))["digest"]);
+    fsage("verify").arg(scratch.path()).ok();
+}
+
+#[test]
+fn a_clean_stop_carries_its_latencies_and_samples_over() {
+    need_root!();
+    let disk = Disk::new("ext4", 64);
+    let first = age(disk.path(), SMALL)
+        .words("--ops 1500 --sample-every 10% --on-sample")
+        .arg("echo >> \"$FSAGE_DIR/hooked\"")
+        .json();
+    let hooked = std::fs::read(disk.join("hooked")).unwrap();
+    age(disk.path(), "--resume --ops 1000").refused("has done 1500 already");
+    let trace = disk.scratch.join("trace.csv");
+    let resumed = age(disk.path(), "--resume --trace").arg(&trace).json();
+    let timed: f64 = resumed["latency"].as_object().unwrap().values().map(|summary| number(&summary["count"])).sum();
+    assert_eq!((timed, trace_rows(&trace).len() as f64), (number(&resumed["ops"]), number(&resumed["ops"])));
+    let (before, after) = (first["samples"].as_array().unwrap(), resumed["samples"].as_array().unwrap());
+    assert!(after.len() > before.len() && after.starts_with(before));
+    assert!(!warning_codes(&resumed).contains(&"resumed_with_loss"));
+    assert_eq!(std::fs::read(disk.join("hooked")).unwrap(), hooked, "a hook is never stored");
+}
+
+#[test]
+fn contradicting_options_are_refused_and_repeated_ones_are_not() {
+    let scratch = Scratch::new();
+    let plan = "--capacity 4M --churn 3x --sync-every never --profile wang_os --seed 4 --fill 0.7";
+    age(scratch.path(), plan).words("--ops 100").ok();
+    for flag in [
+        "--seed 5",
+        "--fill 0.8",
+        "--capacity 8M",
+        "--backend write",
+        "--sync-every 1%",
+        "--churn 2x",
+        "--churn 9x",
+        "--profile meyer",
+        "--set fill=0.1",
+    ] {
+        age(scratch.path(), "--resume").words(flag).refused(flag.split(' ').next().unwrap());
+    }
+    assert_eq!(age(scratch.path(), plan).words("--resume --threads 2").json()["digest"], planned(plan)["digest"]);
+}
+
+#[test]
+fn a_larger_churn_is_a_new_epoch_in_which_the_survivors_die() {
+    let (scratch, other) = (Scratch::new(), Scratch::new());
+    let plan = "--capacity 8M --churn 2x --sync-every never";
+    let first = age(scratch.path(), plan).json();
+    let survivors = file_sizes(scratch.path());
+    assert_eq!(age(scratch.path(), "--resume").json()["digest"], first["digest"]);
+    age(scratch.path(), "--resume --churn 2.1x").refused("must be at least");
+    fsage("verify").arg(scratch.path()).ok();
+    let second = age(scratch.path(), "--resume --churn 5x").json();
+    assert_eq!(second["epochs"], serde_json::json!([16 << 20, 40 << 20]));
+    assert!(file_sizes(scratch.path()).keys().all(|path| !survivors.contains_key(path)));
+    assert_ne!(second["digest"], planned("--capacity 8M --churn 5x --sync-every never")["digest"]);
+
+    age(other.path(), plan).ok();
+    age(other.path(), &format!("--resume --churn 5x --ops {}", number(&first["ops"]) + 99.0)).ok();
+    assert_eq!(age(other.path(), "--resume").json()["digest"], second["digest"]);
+    assert_eq!(listing(other.path()), listing(scratch.path()));
+}
+
+#[test]
+fn verify_lists_each_difference_and_resume_spares_a_stranger() {
+    need_root!();
+    for filesystem in FILESYSTEMS {
+        let disk = Disk::new(filesystem, 300);
+        age(disk.path(), SMALL).words("--ops 900").ok();
+        let (tree, files) = (tree_of(disk.path()), file_sizes(disk.path()).into_iter().collect::<Vec<_>>());
+        std::fs::remove_file(tree.join(&files[0].0)).unwrap();
+        tool("truncate -s 7").arg(tree.join(&files[1].0)).ok();
+        std::fs::write(tree.join("d0/theirs\n"), "precious").unwrap();
+        let found = fsage("verify --format json").arg(disk.path()).exits(1).json();
+        assert_eq!(
+            (&found["missing"], &found["extra"]),
+            (&serde_json::json!([files[0].0]), &serde_json::json!(["d0/theirs\n"]))
+        );
+        assert_eq!(
+            found["wrong_size"],
+            serde_json::json!([{ "path": files[1].0, "expected": files[1].1, "found": 7 }])
+        );
+        age(disk.path(), "--resume").refused("d0/theirs\\n, which fsage did not make");
+        std::fs::remove_file(tree.join("d0/theirs\n")).unwrap();
+        age(disk.path(), "--resume").ok();
+        fsage("verify").arg(disk.path()).ok();
+    }
+}
