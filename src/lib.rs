@@ -16,6 +16,8 @@ mod data_dir;
 mod exec;
 mod filler;
 mod frag;
+#[doc(hidden)]
+pub mod harness;
 mod image;
 mod interrupt;
 mod latency;

@@ -56,7 +56,7 @@ impl Mount {
     }
 }
 
-fn parse_line(line: &[u8]) -> Option<Mount> {
+pub fn parse_line(line: &[u8]) -> Option<Mount> {
     let fields: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
     let separator = fields.iter().position(|field| field == b"-")?;
     let text = |index: usize| Some(String::from_utf8_lossy(fields.get(index)?).into_owned());

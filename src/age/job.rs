@@ -17,7 +17,7 @@ use crate::filler::DataShape;
 use crate::plan::{Budget, PLAN_VERSION, Schedule, Style, Tally, Workload};
 use crate::profile::{Backend, Keys, Profile, StoredKeys};
 use crate::text::decode_path;
-use crate::trace::{Origin, Replay};
+use crate::trace::{Origin, Playback, Replay};
 
 pub const MOST_THREADS: usize = 256;
 
@@ -84,8 +84,7 @@ impl Job {
     }
 
     pub fn schedule(&self) -> Schedule {
-        // A trace brings its own limits.
-        let budget = if self.options.replay.is_some() { Budget::portable(1 << 62, 1.0) } else { self.budget };
+        let budget = if self.options.replay.is_some() { Playback::budget() } else { self.budget };
         let shard = self.options.shard.map_or(0, |shard| shard.index);
         Schedule {
             budget,

@@ -1,7 +1,7 @@
 //! Writes real data into the files of a fallocate run, in place.
 //!
-//! Only unwritten extents are written: a first write keeps the layout on every
-//! filesystem, but Btrfs would move a second one.
+//! Only unwritten extents are written: a first write keeps the layout, but Btrfs
+//! would move a second one.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,20 +17,21 @@ use crate::console::Console;
 use crate::exec::{Settings, Transfer};
 use crate::latency::{Recorder, Timed};
 use crate::profile::Backend;
+use crate::result::Warning;
 use crate::sys::fiemap::{Extent, ExtentReader};
-use crate::units::format_bytes;
-use crate::walk::{Entry, Step, walk};
+use crate::units::{format_bytes, format_count};
+use crate::walk::{Entry, Step, open_quietly, walk};
 
 const PROGRESS_GAP: std::time::Duration = std::time::Duration::from_millis(100);
 
-/// `live_bytes` scales the progress.
+/// `live_bytes` scales the progress. Returns a warning if some files did not keep their blocks.
 pub fn materialize(
     tree: &OwnedFd,
     settings: Settings,
     live_bytes: u64,
     recorder: &mut Recorder,
     console: &dyn Console,
-) -> Result<()> {
+) -> Result<Option<Warning>> {
     let settings = Settings { backend: Backend::Write, style: Default::default(), ..settings };
     let (mut transfer, mut reader) = (Transfer::new(&settings, u64::MAX), ExtentReader::default());
     let (mut written, mut shown): (u64, _) = (0, std::time::Instant::now());
@@ -66,7 +67,28 @@ pub fn materialize(
         crate::interrupt::check()?;
         outcome.with_context(|| format!("cannot materialize {}", entry.shown()))
     })?;
-    syncfs(tree).context("cannot flush the materialized data")
+    syncfs(tree).context("cannot flush the materialized data")?;
+    let inlined = count_inline_files(tree, &mut reader)?;
+    let message = format!(
+        "{} small files gave up their blocks, as the filesystem put their data inline. On Btrfs, mount with max_inline=0 to keep them in place",
+        format_count(inlined)
+    );
+    Ok((inlined > 0).then(|| Warning::new("materialized_inline", message)))
+}
+
+/// fallocate never makes an inline file, so each of these has moved.
+fn count_inline_files(tree: &OwnedFd, reader: &mut ExtentReader) -> Result<u64> {
+    let mut count: u64 = 0;
+    walk(tree, |step| {
+        if let Step::Leaf(entry, FileType::RegularFile) = step
+            && entry.stat().is_ok_and(|stat| stat.st_size <= stat.st_blksize)
+            && let Ok(file) = open_quietly(entry.parent, entry.name, OFlag::O_NONBLOCK)
+        {
+            let _ = reader.read(&file, false, |extent| count += u64::from(extent.has(Extent::INLINE)));
+        }
+        Ok(crate::interrupt::check()?)
+    })?;
+    Ok(count)
 }
 
 fn unwritten_ranges(file: &OwnedFd, reader: &mut ExtentReader) -> nix::Result<Vec<Range<u64>>> {

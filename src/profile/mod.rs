@@ -2,7 +2,7 @@
 //! workload's built-in profile, the user's file, and `--set`.
 
 mod built_in;
-mod drift_table;
+pub mod drift_table;
 pub mod geriatrix;
 mod keys;
 pub mod learn;

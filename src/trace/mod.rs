@@ -7,7 +7,7 @@ mod writer;
 use serde::{Deserialize, Serialize};
 
 pub use reader::{Ending, Reader};
-pub use replay::Replay;
+pub use replay::{Playback, Replay};
 pub use writer::Writer;
 
 use crate::plan::{Budget, Style};

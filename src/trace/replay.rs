@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Ending, Origin, Reader};
 use crate::plan::model::Model;
-use crate::plan::{Budget, Digest, Findings, Ledger, Planner, Seed, Style, Workload};
+use crate::plan::{Budget, Digest, Findings, Holding, Ledger, Planner, Seed, Style, Workload};
 use crate::result::Warning;
 
 pub struct Replay {
@@ -36,6 +36,11 @@ pub struct Playback<'a> {
 }
 
 impl<'a> Playback<'a> {
+    /// A trace brings its own limits, so this one only keeps the sums from overflowing.
+    pub fn budget() -> Budget {
+        Budget::portable(1 << 62, 1.0)
+    }
+
     pub fn new(reader: Reader<'a>) -> Self {
         Self { reader, doubt: None }
     }
@@ -46,7 +51,7 @@ impl Planner for Playback<'_> {
         let (mut model, mut digest) = (Model::default(), Digest::default());
         while let Some(pushed) = self.reader.next(|op| {
             let effect = model.apply(op)?;
-            if op.length > ledger.room() {
+            if matches!(effect.added, Some(Holding::File(size)) if !ledger.fits(size)) {
                 return Err("the tree would pass 4 EiB".to_owned());
             }
             digest.add(op);

@@ -30,6 +30,8 @@ pub struct Prepared {
 
 pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
     let (name, place) = (show(target.name()), target.as_arguments());
+    // An emptied filesystem is not a fresh one.
+    let afresh = if target.name().is_file() { "  (or remove the image, for a fresh filesystem)" } else { "" };
     match Site::find(target, request.shard)? {
         None if request.resume => refuse!("{name} holds no run to resume. A sharded one needs its --shard"),
         None => fresh::prepare(request, target, console),
@@ -38,13 +40,13 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
         }
         Some((_, checkpoint)) if checkpoint.finished => refuse!(
             "{name} holds a finished run.\n  \
-             To start over:     fsage clean {place}\n  \
+             To start over:     fsage clean {place}{afresh}\n  \
              To age it further: fsage age {place} --resume --churn LARGER"
         ),
         Some(_) => refuse!(
             "{name} holds an unfinished run.\n  \
              To go on:      fsage age {place} --resume\n  \
-             To start over: fsage clean {place}"
+             To start over: fsage clean {place}{afresh}"
         ),
     }
 }

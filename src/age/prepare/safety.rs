@@ -127,7 +127,8 @@ fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
 
 /// Whether fallocate really takes blocks here. On ZFS it succeeds and takes none.
 pub fn can_fallocate(data: &DataDir, probe_name: &str) -> Result<bool> {
-    const PROBE: u64 = 64 * KIB;
+    // ext4 would serve a smaller file from a pool tied to whichever CPU this runs on.
+    const PROBE: u64 = 128 * KIB;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
     let file = openat(data, probe_name, flags, Mode::from_bits_truncate(0o644))
         .map_err(|errno| bad_input!("cannot create a file in {}: {}", show(&data.path), errno.desc()))?;

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::Run;
 use crate::age::diagnosis;
 use crate::age::materialize::materialize;
-use crate::age::result::{AgeBody, AgeResult, Stopped};
+use crate::age::result::{AgeBody, AgeResult, Stopped, warn};
 use crate::age::watch::Cadence;
 use crate::error::Interrupted;
 use crate::exec::Failure;
@@ -96,7 +96,9 @@ impl Run<'_> {
             let settings = job.executor_settings(Style::default(), self.position.tally.ops);
             self.record.materialized = false;
             self.save()?;
-            materialize(&tree, settings, self.position.tally.live_bytes, &mut self.latencies, self.console)?;
+            let moved =
+                materialize(&tree, settings, self.position.tally.live_bytes, &mut self.latencies, self.console)?;
+            moved.into_iter().for_each(|warning| warn(&mut self.record.warnings, warning));
             self.record.materialized = true;
         }
         aftermath.df = settled_space(&tree, self.env.filesystem.as_deref())?.fill();

@@ -9,7 +9,6 @@ use super::Run;
 use super::clock::Throttle;
 use crate::age::prepare::Outlook;
 use crate::age::request::Request;
-use crate::age::result::warn;
 use crate::age::site::tree_path;
 use crate::age::state::Checkpoint;
 use crate::age::watch::{self, Cadence, Maps, Panel, Sample, hook};
@@ -166,7 +165,7 @@ impl Run<'_> {
                 sample.bench = Some(results);
                 for warning in warnings {
                     if self.record.warnings.iter().all(|known| known.code != warning.code) {
-                        warn(&mut self.record.warnings, warning);
+                        self.record.warnings.push(warning);
                     }
                 }
             }

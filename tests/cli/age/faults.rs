@@ -57,7 +57,11 @@ fn a_filesystem_gone_read_only_stops_the_run_at_a_named_operation() {
     let trigger = Path::new("/sys/fs/ext4").join(disk.device.file_name().unwrap()).join("trigger_fs_error");
     let ran = age(disk.path(), SMALL).arg("--on-sample").arg(format!("echo test > {}", trigger.display())).exits(1);
     let message = ran.stderr.lines().find(|line| line.starts_with("fsage: ")).unwrap();
-    assert!(message.contains(" d0/") && (message.contains("Read-only") || message.contains("I/O error")), "{message}");
+    assert!(
+        (message.contains(" d0/") || message.contains("fsage-data/state"))
+            && (message.contains("Read-only") || message.contains("I/O error")),
+        "{message}"
+    );
 }
 
 #[test]

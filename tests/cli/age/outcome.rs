@@ -132,7 +132,8 @@ fn compression_makes_df_miss_only_when_the_data_is_asked_to_compress() {
 fn materializing_fills_every_file_where_it_lies() {
     need_root!();
     for filesystem in FILESYSTEMS {
-        let disk = Disk::new(filesystem, 300);
+        let disk =
+            Disk::with_options(filesystem, 300, "", if filesystem == "btrfs" { "max_inline=0" } else { "defaults" });
         let digest = age(disk.path(), SMALL).json()["digest"].clone();
         let before = extents(disk.path());
         // Btrfs would move a file that was written twice.
@@ -140,7 +141,7 @@ fn materializing_fills_every_file_where_it_lies() {
             let result = age(disk.path(), "--materialize").json();
             assert_eq!((&result["digest"], &result["materialized"]), (&digest, &true.into()));
         }
-        assert_eq!(extents(disk.path()), before, "{filesystem}");
+        assert!(extents(disk.path()) == before, "{filesystem}");
         let mut blocks = BTreeSet::new();
         for (path, size) in file_sizes(disk.path()) {
             let content = std::fs::read(tree_of(disk.path()).join(path)).unwrap();
@@ -150,6 +151,18 @@ fn materializing_fills_every_file_where_it_lies() {
             );
         }
     }
+}
+
+#[test]
+fn materializing_owns_up_to_files_that_btrfs_moves_inline() {
+    need_root!();
+    let disk = Disk::new("btrfs", 256);
+    let result = age(disk.path(), "--capacity 4M --churn 1x --sync-every never --materialize").json();
+    let flags = tool("find").arg(tree_of(disk.path())).words("-type f -exec filefrag -v {} +").ok().stdout;
+    let warning =
+        result["warnings"].as_array().unwrap().iter().find(|warning| warning["code"] == "materialized_inline");
+    let owned_up = warning.map_or("0", |warning| warning["message"].as_str().unwrap().split(' ').next().unwrap());
+    assert_eq!(owned_up, flags.matches("inline").count().to_string());
 }
 
 #[test]

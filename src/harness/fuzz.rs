@@ -1,0 +1,89 @@
+//! One entry for each family of parsers. Each may refuse its input, but must not panic or hang.
+
+use anyhow::Result;
+
+use crate::age::state::{self, Checkpoint};
+use crate::frag::free::{btrfs as btrfs_space, zdb};
+use crate::latency::Recorder;
+use crate::plan::model::Model;
+use crate::plan::{Budget, Ledger, Op, Planner, Schedule, Stop, Tally};
+use crate::profile::{Keys, Profile, drift_table, geriatrix, toml_form};
+use crate::result::Saved;
+use crate::sys::{btrfs, fsmap};
+use crate::text::normalize;
+use crate::trace::{Playback, Reader};
+use crate::units::MIB;
+
+const PLANNED_OPS: u64 = 2000;
+
+/// A profile that is accepted must plan only what can be done.
+fn plan(keys: Keys) -> Result<()> {
+    if keys.stored().contains_key("repo") {
+        // That would run git on a random path.
+        return Ok(());
+    }
+    let profile = Profile::from_keys(String::new(), keys, &[])?;
+    let budget = Budget::portable(32 * MIB, profile.fill);
+    let schedule = Schedule { budget, seed: 1, shard: 0, sync_every: Some(MIB), epochs: vec![Some(64 * MIB)] };
+    let mut model = Model::default();
+    let planned = schedule.run(&*profile.workload, &mut |op: &Op<'_>, after: &Tally| {
+        assert_eq!(model.apply(op).err(), None);
+        if after.ops > PLANNED_OPS { Err(Stop.into()) } else { Ok(()) }
+    });
+    assert_eq!(
+        planned.err().filter(|error| !error.is::<crate::error::BadInput>()).map(|error| error.to_string()),
+        None
+    );
+    Ok(())
+}
+
+pub fn profile(data: &[u8]) {
+    let _ = toml_form::parse(&normalize(data), "profile").and_then(plan);
+}
+
+pub fn table(data: &[u8]) {
+    let text = normalize(data);
+    let _ = drift_table::read(&text, "table", &mut Vec::new()).and_then(plan);
+    let mut keys = Keys::new("folder");
+    for (key, file) in ["sizes", "depths", "ages"].into_iter().zip(text.split('|')) {
+        let Ok(table) = geriatrix::table(file, key, &mut Vec::new()) else { return };
+        keys.set(key, table);
+    }
+    let _ = plan(keys);
+}
+
+pub fn trace(data: &[u8]) {
+    let mut discard = |_: &Op<'_>, _: &Tally| Ok(());
+    let mut ledger = Ledger::new(Playback::budget(), None, &mut discard);
+    let _ = Reader::new(data, "trace".to_owned()).and_then(|reader| Playback::new(reader).epoch(None, &mut ledger));
+}
+
+pub fn state(data: &[u8]) {
+    let mut padded = data.to_vec();
+    padded.resize(state::SIZE as usize, 0);
+    let _ = (state::decode(data), state::decode(&padded));
+    // A fuzzer cannot forge the checksum, so the JSON behind it is tried directly.
+    if let Ok(checkpoint) = serde_json::from_slice::<Checkpoint>(data) {
+        let mut recorder = Recorder::default();
+        let _ = recorder.absorb_saved(&checkpoint.latency).map(|()| recorder.summary());
+        let _ = plan(Keys::from_stored(&checkpoint.job.options.profile_keys, "state"));
+    }
+}
+
+pub fn kernel(data: &[u8]) {
+    let _ = (fsmap::decode(data), zdb::parse(&String::from_utf8_lossy(data)), crate::mounts::parse_line(data));
+    let Some((&count, reply)) = data.split_first() else { return };
+    let mut allocation = btrfs_space::Allocation::default();
+    for item in btrfs::decode(reply, count.into()).into_iter().flatten() {
+        allocation.add(item);
+        btrfs_space::free_stretches(item, 4096, |_, _| {});
+    }
+}
+
+pub fn result(data: &[u8]) {
+    let read = || Ok(("result".to_owned(), Saved::parse(&normalize(data), "result")?));
+    let _ = [read(), read()].into_iter().collect::<Result<Vec<_>>>().and_then(|results| {
+        let _ = crate::compare::of_saved(&results);
+        crate::report::page("", &results, None)
+    });
+}

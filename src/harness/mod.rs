@@ -1,0 +1,5 @@
+//! What benches/ and fuzz/ need of the crate. It is no interface.
+
+pub mod fuzz;
+
+pub use crate::latency::{Recorder, Timed};
