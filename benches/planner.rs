@@ -2,10 +2,11 @@
 //! `cargo bench --bench planner [NAME]`
 
 use std::process::Command;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fsage::planner_bench;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 /// Makes this program run one case, so that each has a peak of its own.
 const ONE_CASE: &str = "--one-case";
@@ -30,12 +31,11 @@ fn main() -> Result<()> {
 }
 
 fn measure(name: &str, gibibytes: u64, churn: u64) -> Result<()> {
-    let started = Instant::now();
     let (operations, files) = planner_bench::plan(name, gibibytes << 30, churn)?;
-    let seconds = started.elapsed().as_secs_f64();
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the kernel gives no VmHWM")?;
-    let peak = peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0;
+    // Processor time, so that other work on the machine does not count.
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
+    let peak = usage.max_rss() as f64 / 1024.0;
     let rate = operations as f64 / seconds / 1e6;
     println!(
         "{name:<10} {gibibytes:>4} {churn:>5}x {operations:>11} {files:>11} {seconds:>8.2} {rate:>10.1} {peak:>9.1}"

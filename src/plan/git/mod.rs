@@ -18,7 +18,7 @@ use crate::profile::{Keys, or_auto, parse_share, repository, whole};
 use crate::units::format_bytes;
 
 const SYNTHETIC_COMMITS: u64 = 10_000;
-const MOST_COMMITS: u64 = 10_000_000;
+const MOST_COMMITS: u64 = 1_000_000;
 /// With `files = "auto"`, a fresh synthetic copy takes about one part in this many of the budget.
 const SYNTHETIC_COPIES: u64 = 16;
 const FEWEST_SYNTHETIC_FILES: u64 = 4;

@@ -1,1 +1,8 @@
-//! Tests of the workloads other than the histogram profiles.
+//! The workloads besides the histograms, and `fsage profile learn`.
+
+mod findings;
+mod git;
+mod learn;
+mod on_disk;
+mod table;
+mod tree;
