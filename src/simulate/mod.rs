@@ -1,6 +1,7 @@
 //! Allocators in memory, as a yardstick for real filesystems. They place data alone, as soon as it is written.
 
-mod free;
+mod fat;
+mod limefs;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::path::shown;
 use crate::plan::{Budget, Kind, Op};
-use free::FreeSpace;
+use crate::units::format_bytes;
+use fat::Fat;
+use limefs::Limefs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -78,6 +81,11 @@ impl Inode {
     }
 }
 
+enum FreeSpace {
+    Fat(Fat),
+    Limefs(Limefs),
+}
+
 pub struct Simulator {
     allocator: Allocator,
     block_size: u64,
@@ -93,10 +101,20 @@ impl Simulator {
         // What the target held before the run is left out, so that the free share is the real one.
         let free_at_fill = ((1.0 - budget.fill) * budget.capacity as f64) as u64;
         let blocks = (budget.bytes + free_at_fill).div_ceil(budget.block_size);
+        let free = match allocator {
+            Allocator::Fat if blocks > Fat::MOST_BLOCKS => {
+                refuse!(
+                    "--simulate fat takes a capacity of up to {}",
+                    format_bytes(Fat::MOST_BLOCKS * budget.block_size)
+                )
+            }
+            Allocator::Fat => FreeSpace::Fat(Fat::new(blocks)),
+            Allocator::Limefs => FreeSpace::Limefs(Limefs::new(blocks)),
+        };
         Ok(Self {
             allocator,
             block_size: budget.block_size,
-            free: FreeSpace::new(blocks),
+            free,
             names: HashMap::new(),
             inodes: Vec::new(),
             unused_inodes: Vec::new(),
@@ -189,8 +207,12 @@ impl Simulator {
             let ends_open_file = |block| {
                 self.open.iter().any(|&other| other != inode && end_of(&self.inodes[other].extents) == Some(block))
             };
-            let taken =
-                self.free.take(self.allocator, hole_end - wanted.start, end_of(&extents[..place]), ends_open_file);
+            let taken = match &mut self.free {
+                FreeSpace::Fat(fat) => fat.take(hole_end - wanted.start),
+                FreeSpace::Limefs(limefs) => {
+                    limefs.take(hole_end - wanted.start, end_of(&extents[..place]), ends_open_file)
+                }
+            };
             let taken = taken.context("the simulated disk is full")?;
             let new = Extent { logical: wanted.start, physical: taken.start, length: taken.end - taken.start };
             let extents = &mut self.inodes[inode].extents;
@@ -211,7 +233,10 @@ impl Simulator {
         }
         for extent in std::mem::take(&mut self.inodes[inode].extents) {
             if let Some(freed) = extent.part(blocks.clone()) {
-                self.free.release(freed.physical..freed.physical_end());
+                match &mut self.free {
+                    FreeSpace::Fat(fat) => fat.release(freed.physical..freed.physical_end()),
+                    FreeSpace::Limefs(limefs) => limefs.release(freed.physical..freed.physical_end()),
+                }
             }
             let kept = [extent.part(0..blocks.start), extent.part(blocks.end..u64::MAX)];
             self.inodes[inode].extents.extend(kept.into_iter().flatten());

@@ -77,6 +77,12 @@ fn several_streams_fragment_fat_badly_and_limefs_hardly_more() {
 }
 
 #[test]
+fn one_stream_never_meets_another_so_the_two_allocators_agree() {
+    let mean = |allocator| simulate(allocator, "pvr", &["streams=1"], Budget::portable(10 * GIB, 0.95)).0;
+    assert_eq!(mean(Allocator::Fat), mean(Allocator::Limefs));
+}
+
+#[test]
 fn each_interleaved_append_is_a_fragment_under_fat() {
     assert_eq!(simulate(Allocator::Fat, "interleave", &["fragments=7"], Budget::portable(GIB, 0.8)).0, 7.0);
 }

@@ -1,18 +1,16 @@
-//! The free blocks of a simulated disk, and each allocator's choice among them.
+//! LIMEFS's allocator, which leaves each open file room to grow in place.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Allocator;
-
-pub struct FreeSpace {
+pub struct Limefs {
     /// Each free extent's start by its end, which stays put as the extent is used up. No two touch.
     extents: BTreeMap<u64, u64>,
     /// The end of the blocks that the last search gave.
     rover: u64,
 }
 
-impl FreeSpace {
+impl Limefs {
     pub fn new(blocks: u64) -> Self {
         Self { extents: (blocks > 0).then_some((blocks, 0)).into_iter().collect(), rover: 0 }
     }
@@ -47,28 +45,19 @@ impl FreeSpace {
     /// Takes up to `most` blocks for a file whose blocks end at `file_end`. `None` if the disk is full.
     pub fn take(
         &mut self,
-        allocator: Allocator,
         most: u64,
         file_end: Option<u64>,
         ends_open_file: impl Fn(u64) -> bool,
     ) -> Option<Range<u64>> {
-        let start = match allocator {
-            Allocator::Fat => match self.after(self.rover).next() {
-                Some(extent) => extent.start.max(self.rover),
-                None => self.after(0).next()?.start,
-            },
-            Allocator::Limefs => {
-                if let Some(in_place) = file_end.and_then(|end| self.take_at(end, most)) {
-                    return Some(in_place);
-                }
-                let ahead = self.after(self.rover).filter(|extent| extent.start >= self.rover);
-                match ahead.chain(self.after(0)).find(|extent| !ends_open_file(extent.start)) {
-                    Some(extent) => extent.start,
-                    None => {
-                        let largest = self.after(0).max_by_key(|extent| extent.end - extent.start)?;
-                        largest.start.midpoint(largest.end)
-                    }
-                }
+        if let Some(in_place) = file_end.and_then(|end| self.take_at(end, most)) {
+            return Some(in_place);
+        }
+        let ahead = self.after(self.rover).filter(|extent| extent.start >= self.rover);
+        let start = match ahead.chain(self.after(0)).find(|extent| !ends_open_file(extent.start)) {
+            Some(extent) => extent.start,
+            None => {
+                let largest = self.after(0).max_by_key(|extent| extent.end - extent.start)?;
+                largest.start.midpoint(largest.end)
             }
         };
         self.take_at(start, most).inspect(|taken| self.rover = taken.end)
