@@ -31,6 +31,8 @@ struct Spec {
     files: Option<u64>,
     copies: Option<u64>,
     initial_fill: f64,
+    /// Files and directories. Running out of them counts as a full disk.
+    most_files: u64,
 }
 
 pub fn read(keys: &mut Keys) -> Result<Box<dyn Workload>> {
@@ -40,6 +42,7 @@ pub fn read(keys: &mut Keys) -> Result<Box<dyn Workload>> {
         files: keys.get("files", or_auto(whole(1..=1_000_000)))?,
         copies: keys.get("copies", or_auto(whole(1..=MOST_FILES)))?,
         initial_fill: keys.get("initial_fill", parse_share)?,
+        most_files: keys.optional("most_files", whole(1..=u64::MAX))?.unwrap_or(u64::MAX),
         repository: repository::read(keys, commits)?.map(Arc::new),
     };
     if spec.repository.is_some() && spec.files.is_some() {
@@ -63,6 +66,10 @@ struct Puller<'a> {
 }
 
 impl Spec {
+    fn has_room(&self, bytes: u64, inodes: u64, ledger: &Ledger<'_>) -> bool {
+        bytes <= ledger.room() && ledger.tally().inodes() + inodes <= self.most_files
+    }
+
     fn synthetic_history(&self, budget: Budget, seed: Seed) -> Result<History> {
         // A file is on the disk twice: checked out, and as an object.
         let fitting = budget.bytes / SYNTHETIC_COPIES.max(2 * self.copies.unwrap_or(0)) / (2 * synthetic::MEAN_SIZE);
@@ -118,6 +125,12 @@ impl Puller<'_> {
                 format_bytes(self.budget.bytes)
             );
         }
+        if self.checkout.inodes(objects.len()) > self.spec.most_files {
+            refuse!(
+                "one copy of commit {} of the history needs more files than the key most_files allows",
+                self.pulled
+            );
+        }
         Ok((objects, cost))
     }
 
@@ -127,15 +140,18 @@ impl Puller<'_> {
             share if share < self.budget.fill => self.budget.bytes_at(share),
             share => (self.budget.bytes as f64 * share) as u64,
         };
-        let enough =
-            self.spec.copies.map_or(ledger.tally().used >= initial, |copies| self.copies.len() as u64 >= copies);
+        let tally = ledger.tally();
+        let is_full =
+            tally.used >= initial || tally.inodes() as f64 >= self.spec.most_files as f64 * self.spec.initial_fill;
+        let enough = self.spec.copies.map_or(is_full, |copies| self.copies.len() as u64 >= copies);
         self.copies.is_empty() || !enough
     }
 
     /// Starts copies until there are enough. False if the goal was met first.
     fn start_copies(&mut self, goal: Goal, ledger: &mut Ledger<'_>) -> Result<bool> {
         let (objects, cost) = self.fresh_copy()?;
-        while self.wants_copy(ledger) && cost <= ledger.room() {
+        let inodes = self.checkout.inodes(objects.len());
+        while self.wants_copy(ledger) && self.spec.has_room(cost, inodes, ledger) {
             if goal.is_met(ledger) {
                 return Ok(false);
             }
@@ -154,7 +170,7 @@ impl Puller<'_> {
         let mut kept = 0;
         for index in 0..self.copies.len() {
             let copy = &mut self.copies[index];
-            if clerk.pull_cost(copy, &pull) <= ledger.room() {
+            if self.spec.has_room(clerk.pull_cost(copy, &pull), pull.inodes, ledger) {
                 clerk.pull(copy, &pull, ledger)?;
                 self.copies.swap(kept, index);
                 kept += 1;

@@ -47,6 +47,11 @@ impl Checkout {
         self.entries.iter().enumerate().filter_map(|(path, entry)| Some((path, (*entry)?)))
     }
 
+    /// The most inodes in a clone that has `objects` objects.
+    pub fn inodes(&self, objects: usize) -> u64 {
+        (self.present().count() + objects + objects.min(256) + GIT_DIRECTORIES.len() + 2) as u64
+    }
+
     /// What a clone of depth one holds.
     pub fn objects(&self) -> Vec<usize> {
         let mut objects: Vec<usize> =
@@ -84,6 +89,8 @@ pub struct Pull<'a> {
     index_size: u64,
     /// The most that the checkout and the index grow by at any moment.
     peak: u64,
+    /// The most that it adds, if each object needs a directory.
+    pub inodes: u64,
 }
 
 /// Turns what happens to copies into operations.
@@ -133,7 +140,9 @@ impl<'a> Clerk<'a> {
             peak = peak.max(growth);
         }
         let peak = peak.max(growth + i128::from(self.budget.cost(index_size))).try_into().unwrap_or(u64::MAX);
-        Pull { commit, old_index_size: checkout.index_size, index_size, peak }
+        let added = commit.changes.iter().filter(|change| change.old.is_none()).count();
+        let inodes = (added + 2 * commit.new_objects.len() + 1) as u64;
+        Pull { commit, old_index_size: checkout.index_size, index_size, peak, inodes }
     }
 
     pub fn pull_cost(&self, copy: &WorkingCopy, pull: &Pull<'_>) -> u64 {

@@ -233,6 +233,13 @@ fn git_copies_start_at_the_initial_fill_and_die_at_the_fill() {
 }
 
 #[test]
+fn git_treats_most_files_as_a_full_disk() {
+    let (steps, checked) = plan("git", &["commits=300", "most_files=3000", "files=30"], GIB);
+    assert!((2900..=3000).contains(&steps.iter().map(|step| step.after.inodes()).max().unwrap()));
+    assert_eq!(checked.planned.tally.marks, 300);
+}
+
+#[test]
 fn synthetic_edits_are_heavy_tailed_and_cluster() {
     let (steps, checked) = plan("git", &["copies=1", "files=2000"], 100 * GIB);
     assert_eq!(checked.planned.tally.marks, 10_000);
