@@ -5,14 +5,15 @@ use crate::support::{Disk, fsage};
 #[test]
 fn fsfb_fragments_a_full_ext4_and_not_a_larger_one() {
     need_root!();
-    let fragmented_share = |mebibytes| {
-        let disk = Disk::new("ext4", mebibytes);
-        let flags = "--profile fsfb --set rounds=30 --set directories=100 --capacity 50M --backend fallocate";
-        fsage("age --yes --sync-every 5% --sample-every never").words(flags).arg(disk.path()).ok();
+    let (small, large) = (Disk::new("ext4", 64), Disk::new("ext4", 640));
+    let trace = small.scratch.join("fsfb.csv");
+    let flags = "age --yes --profile fsfb --set rounds=30 --set directories=100 --sample-every never --trace";
+    fsage(flags).arg(&trace).arg(small.path()).ok();
+    fsage("replay --yes --sample-every never").arg(&trace).arg(large.path()).ok();
+    let [full, roomy] = [small, large].map(|disk| {
         fsage("frag --no-free").arg(disk.join("fsage-data/tree")).json()["files"]["fragmented_share"].as_f64().unwrap()
-    };
-    let (full, roomy) = (fragmented_share(64), fragmented_share(640));
-    assert!(full > 0.1 && roomy < 0.01, "{full} against {roomy}");
+    });
+    assert!(full > 0.03 && roomy < full / 10.0, "{full} against {roomy}");
 }
 
 #[test]

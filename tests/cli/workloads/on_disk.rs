@@ -65,7 +65,7 @@ fn df_ends_just_under_each_workloads_own_fill() {
 fn a_mix_remounts_an_image() {
     need_root!();
     let scratch = Scratch::new();
-    let flags = "age --yes --profile fs-drift --set weights.remount=0.2 --churn 8M --fs ext4 --image-size 64M --image";
+    let flags = "age --yes --profile fs-drift --set weights.remount=0.5 --capacity 4M --churn 1x --sync-every never --fs ext4 --image-size 64M --image";
     let aged = fsage(flags).arg(scratch.join("disk.img")).json();
     assert!(aged["stopped"] == "finished" && aged["latency"]["remount"]["count"].as_u64() > Some(0), "{aged}");
 }
