@@ -29,7 +29,8 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     let body = &mut merged.body;
     body.digest = crate::text::hex(&digest.finalize());
     let whole = |part: u64| part.saturating_mul(count);
-    body.budget = Budget { bytes: whole(body.budget.bytes), capacity: whole(body.budget.capacity), ..body.budget };
+    let Budget { bytes, capacity, inodes, .. } = body.budget;
+    body.budget = Budget { bytes: whole(bytes), capacity: whole(capacity), inodes: inodes.map(whole), ..body.budget };
     body.epochs = body.epochs.iter().map(|goal| goal.map(whole)).collect();
     (body.options.shard, body.options.churn) = (None, body.options.churn.map(whole));
     body.fill.planned = body.fill.planned.map(|sum| sum / count as f64);

@@ -18,6 +18,8 @@ pub struct Budget {
     pub block_size: u64,
     pub file_overhead: u64,
     pub directory_overhead: u64,
+    /// How many the tree may take. `None` under `--capacity`, and where they are not counted.
+    pub inodes: Option<u64>,
 }
 
 impl Budget {
@@ -31,6 +33,7 @@ impl Budget {
             block_size: BLOCK,
             file_overhead: 0,
             directory_overhead: 0,
+            inodes: None,
         }
     }
 
@@ -45,7 +48,12 @@ impl Budget {
     }
 
     pub fn share(&self, shards: u64) -> Self {
-        Self { bytes: self.bytes / shards, capacity: self.capacity / shards, ..*self }
+        Self {
+            bytes: self.bytes / shards,
+            capacity: self.capacity / shards,
+            inodes: self.inodes.map(|inodes| inodes / shards),
+            ..*self
+        }
     }
 
     /// Whether one read from a file is safe to plan with.

@@ -48,7 +48,9 @@ impl Footprint {
             );
         };
         let Self { block_size, file_overhead, directory_overhead, .. } = *self;
-        Ok(Budget { bytes, block_size, file_overhead, directory_overhead, ..whole })
+        // A fiftieth is left for the run's own files, and for everyone else.
+        let inodes = self.space.free_inodes.map(|free| free / 50 * 49);
+        Ok(Budget { bytes, block_size, file_overhead, directory_overhead, inodes, ..whole })
     }
 
     /// About what df would count for a tree.

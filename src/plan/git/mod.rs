@@ -15,7 +15,8 @@ use super::rounds::Goal;
 use super::sizes::{MOST_FILES, Scaling, refuse_too_many};
 use super::{Budget, Findings, Ledger, Planner, Seed, Workload};
 use crate::profile::{Keys, or_auto, parse_share, repository, whole};
-use crate::units::format_bytes;
+use crate::result::Warning;
+use crate::units::{format_bytes, format_count};
 
 const SYNTHETIC_COMMITS: u64 = 10_000;
 const MOST_COMMITS: u64 = 1_000_000;
@@ -61,15 +62,18 @@ struct Puller<'a> {
     copies: Vec<WorkingCopy>,
     cloned: u64,
     filled: bool,
+    most_files: u64,
+    /// The first filling ended for lack of inodes, with blocks to spare.
+    ran_out_of_files: bool,
     scaling: Scaling,
     paths: [Vec<u8>; 2],
 }
 
-impl Spec {
-    fn has_room(&self, bytes: u64, inodes: u64, ledger: &Ledger<'_>) -> bool {
-        bytes <= ledger.room() && ledger.tally().inodes() + inodes <= self.most_files
-    }
+fn has_room(bytes: u64, inodes: u64, most_files: u64, ledger: &Ledger<'_>) -> bool {
+    bytes <= ledger.room() && ledger.tally().inodes() + inodes <= most_files
+}
 
+impl Spec {
     fn synthetic_history(&self, budget: Budget, seed: Seed) -> Result<History> {
         // A file is on the disk twice: checked out, and as an object.
         let fitting = budget.bytes / SYNTHETIC_COPIES.max(2 * self.copies.unwrap_or(0)) / (2 * synthetic::MEAN_SIZE);
@@ -94,6 +98,8 @@ impl Workload for Spec {
             copies: Vec::new(),
             cloned: 0,
             filled: false,
+            most_files: self.most_files.min(budget.inodes.unwrap_or(u64::MAX)),
+            ran_out_of_files: false,
             scaling: Scaling::default(),
             paths: Default::default(),
         };
@@ -125,13 +131,17 @@ impl Puller<'_> {
                 format_bytes(self.budget.bytes)
             );
         }
-        if self.checkout.inodes(objects.len()) > self.spec.most_files {
+        if self.checkout.inodes(objects.len()) > self.most_files {
             refuse!(
-                "one copy of commit {} of the history needs more files than the key most_files allows",
+                "one copy of commit {} of the history needs more files than the free inodes, or the key most_files, allow",
                 self.pulled
             );
         }
         Ok((objects, cost))
+    }
+
+    fn has_initial_files(&self, ledger: &Ledger<'_>) -> bool {
+        ledger.tally().inodes() as f64 >= self.most_files as f64 * self.spec.initial_fill
     }
 
     fn wants_copy(&self, ledger: &Ledger<'_>) -> bool {
@@ -140,9 +150,7 @@ impl Puller<'_> {
             share if share < self.budget.fill => self.budget.bytes_at(share),
             share => (self.budget.bytes as f64 * share) as u64,
         };
-        let tally = ledger.tally();
-        let is_full =
-            tally.used >= initial || tally.inodes() as f64 >= self.spec.most_files as f64 * self.spec.initial_fill;
+        let is_full = ledger.tally().used >= initial || self.has_initial_files(ledger);
         let enough = self.spec.copies.map_or(is_full, |copies| self.copies.len() as u64 >= copies);
         self.copies.is_empty() || !enough
     }
@@ -151,7 +159,7 @@ impl Puller<'_> {
     fn start_copies(&mut self, goal: Goal, ledger: &mut Ledger<'_>) -> Result<bool> {
         let (objects, cost) = self.fresh_copy()?;
         let inodes = self.checkout.inodes(objects.len());
-        while self.wants_copy(ledger) && self.spec.has_room(cost, inodes, ledger) {
+        while self.wants_copy(ledger) && has_room(cost, inodes, self.most_files, ledger) {
             if goal.is_met(ledger) {
                 return Ok(false);
             }
@@ -170,7 +178,7 @@ impl Puller<'_> {
         let mut kept = 0;
         for index in 0..self.copies.len() {
             let copy = &mut self.copies[index];
-            if self.spec.has_room(clerk.pull_cost(copy, &pull), pull.inodes, ledger) {
+            if has_room(clerk.pull_cost(copy, &pull), pull.inodes, self.most_files, ledger) {
                 clerk.pull(copy, &pull, ledger)?;
                 self.copies.swap(kept, index);
                 kept += 1;
@@ -205,6 +213,7 @@ impl Planner for Puller<'_> {
         if !self.filled && self.start_copies(goal, ledger)? {
             ledger.mark()?;
             self.filled = true;
+            self.ran_out_of_files = self.has_initial_files(ledger);
         }
         let commits = self.history.commits.len();
         while goal.wants_round(self.pulled as u64, commits as u64, ledger) {
@@ -215,6 +224,14 @@ impl Planner for Puller<'_> {
     }
 
     fn findings(&self) -> Findings {
-        Findings { warnings: self.scaling.warnings(), ..Findings::default() }
+        let mut warnings = self.scaling.warnings();
+        if self.ran_out_of_files {
+            let most = format_count(self.most_files);
+            let message = format!(
+                "the copies stay under the fill, as the free inodes or the key most_files allow only {most} files"
+            );
+            warnings.push(Warning::new("most_files_reached", message));
+        }
+        Findings { warnings, ..Findings::default() }
     }
 }

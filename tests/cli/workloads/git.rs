@@ -197,3 +197,13 @@ fn a_path_that_git_would_not_check_out_is_refused() {
         repository.dry_run(&format!("--capacity 1G --set revision={commit}")).refused(cause);
     }
 }
+
+#[test]
+fn copies_stop_at_the_last_inodes_and_say_so() {
+    need_root!("git");
+    let (repository, disk) = (Repository::eventful(""), Disk::with_options("ext4", 64, "-N 1024", "defaults"));
+    let aged = fsage("age --yes --backend fallocate --repo").arg(&repository.path).arg(disk.path()).json();
+    assert_eq!(aged["stopped"], "finished");
+    assert!(crate::support::warning_codes(&aged).contains(&"most_files_reached"));
+    assert!((700..1024).contains(&walked(&disk.join("fsage-data/tree")).len()));
+}
