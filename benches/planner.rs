@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use fsage::planner_bench;
+use fsage::harness::planner;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -19,7 +19,7 @@ fn main() -> Result<()> {
         return measure(name, gibibytes.parse()?, churn.parse()?);
     }
     let only = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let cases = planner_bench::profiles().flat_map(|name| [(name, "2", "10"), (name, "2", "100")]);
+    let cases = planner::profiles().flat_map(|name| [(name, "2", "10"), (name, "2", "100")]);
     println!("profile     GiB  churn  operations  live files  seconds  million/s  peak MiB");
     for (name, gibibytes, churn) in cases.chain([("agrawal", "500", "30")]) {
         if only.is_none_or(|only| only == name) {
@@ -31,7 +31,7 @@ fn main() -> Result<()> {
 }
 
 fn measure(name: &str, gibibytes: u64, churn: u64) -> Result<()> {
-    let (operations, files) = planner_bench::plan(name, gibibytes << 30, churn)?;
+    let (operations, files) = planner::plan(name, gibibytes << 30, churn)?;
     // Processor time, so that other work on the machine does not count.
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;
     let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;

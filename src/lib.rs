@@ -1,9 +1,6 @@
 //! The library behind the `fsage` binary. The product is the binary: nothing
 //! here is an interface. See docs/architecture.md for the map.
 
-// Lifted once every command has its callers.
-#![allow(dead_code, unused_imports)]
-
 #[macro_use]
 mod error;
 
@@ -24,8 +21,6 @@ mod latency;
 mod mounts;
 mod outfile;
 mod plan;
-#[doc(hidden)]
-pub mod planner_bench;
 mod profile;
 mod report;
 mod result;

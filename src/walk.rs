@@ -93,7 +93,8 @@ impl Entry<'_> {
 pub enum Step<'a> {
     /// Anything but a directory.
     Leaf(Entry<'a>, FileType),
-    Enter(Entry<'a>),
+    /// Comes before everything inside a directory.
+    Enter,
     /// Comes after everything inside the directory.
     Leave(Entry<'a>),
     /// Another mount or subvolume, which is not entered.
@@ -233,7 +234,7 @@ pub fn walk_guided(root: impl AsFd, guide: &mut impl Guide) -> Result<()> {
             Err(errno) => guide.visit(Step::Unreadable(entry, errno))?,
             Ok(None) => guide.visit(Step::Elsewhere(entry))?,
             Ok(Some(child)) => {
-                guide.visit(Step::Enter(entry))?;
+                guide.visit(Step::Enter)?;
                 // `..` cannot be looked up from a directory that may be read but not searched.
                 if ancestors.len() >= OPEN_LEVELS
                     && level.fully_listed
@@ -252,7 +253,7 @@ pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u
     let mut files: u64 = 0;
     walk(open_directory(&parent, name)?, |step| {
         let (entry, removed) = match step {
-            Step::Enter(_) => return Ok(()),
+            Step::Enter => return Ok(()),
             Step::Leaf(entry, _) => {
                 files += 1;
                 (entry, unlinkat(entry.parent, entry.name, UnlinkatFlags::NoRemoveDir))

@@ -119,7 +119,7 @@ pub fn compare(model: &Model, tree: Option<&OwnedFd>) -> Result<Differences> {
         walk(tree, |step| {
             crate::interrupt::check()?;
             let (entry, visited) = match step {
-                Step::Enter(_) => return Ok(()),
+                Step::Enter => return Ok(()),
                 Step::Leaf(entry, kind) => (entry, auditor.visit(entry, kind)),
                 Step::Leave(entry) => (entry, auditor.visit(entry, FileType::Directory)),
                 Step::Elsewhere(entry) => (entry, auditor.visit(entry, FileType::Unknown)),

@@ -18,7 +18,7 @@ mod verify;
 mod watch;
 
 pub use dry_run::dry_run;
-pub use job::{MOST_THREADS, Options};
+pub use job::MOST_THREADS;
 pub use merge::merge;
 pub use prepare::{DEFAULT_SEED, prepare};
 pub use request::Request;
@@ -27,4 +27,4 @@ pub use run::run;
 pub use shard::Shard;
 pub use site::tree_path;
 pub use verify::{VerifyBody, clean, verify};
-pub use watch::{Cadence, Condition, Round, Sample};
+pub use watch::{Cadence, Condition, Sample};

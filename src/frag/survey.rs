@@ -162,7 +162,7 @@ impl Guide for Survey<'_> {
             Step::Leaf(entry, FileType::RegularFile) => self.queue(entry)?,
             Step::Leaf(entry, FileType::Unknown) => coverage.unreadable.add([&self.prefix, entry.path], "unknown type"),
             Step::Leaf(..) => coverage.special += 1,
-            Step::Enter(_) => {
+            Step::Enter => {
                 coverage.directories += 1;
                 self.batch_has_this_directory = false;
             }

@@ -1,5 +1,6 @@
 //! What benches/ and fuzz/ need of the crate. It is no interface.
 
 pub mod fuzz;
+pub mod planner;
 
 pub use crate::latency::{Recorder, Timed};

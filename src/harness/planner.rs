@@ -1,4 +1,4 @@
-//! What `benches/planner.rs` needs of the crate. It is no interface.
+//! Plans with nothing but the digest, for `benches/planner.rs`.
 
 use anyhow::Result;
 

@@ -27,7 +27,7 @@ pub use budget::{BLOCK, Budget, PLAN_VERSION};
 pub use dice::{Dice, Seed, Strata, Urn, Weighted};
 pub use ledger::{Effect, Holding, Ledger, Sink, Stop, Tally};
 pub use op::{Digest, Kind, Op};
-pub use workloads::{WORKLOADS, WorkloadKind};
+pub use workloads::WORKLOADS;
 
 use crate::result::Warning;
 

@@ -49,6 +49,7 @@ impl Model {
     }
 
     /// Sorted, so that a directory comes before what it holds.
+    #[cfg(test)]
     pub fn sorted(&self) -> Vec<(&[u8], &Node)> {
         let mut nodes: Vec<(&[u8], &Node)> = self.nodes().collect();
         nodes.sort_unstable_by_key(|&(path, _)| path);

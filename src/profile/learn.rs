@@ -67,7 +67,7 @@ pub fn learn(root: &Path, console: &dyn Console) -> Result<Learned> {
             }
         };
         match step {
-            Step::Enter(_) => counted.push(false),
+            Step::Enter => counted.push(false),
             Step::Leave(_) => _ = counted.pop(),
             Step::Elsewhere(entry) => elsewhere.push(entry.shown()),
             Step::Unreadable(entry, errno) => fault(entry, errno),

@@ -27,6 +27,7 @@ impl Extent {
     pub const UNWRITTEN: u32 = 0x800;
     pub const SHARED: u32 = 0x2000;
 
+    #[cfg(test)]
     pub fn new(logical: u64, physical: u64, length: u64, flags: u32) -> Self {
         Self { logical, physical, length, flags, ..Self::default() }
     }

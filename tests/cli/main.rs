@@ -1,8 +1,5 @@
 //! Tests that drive the binary, linked as one program.
 
-// Lifted once every command has its tests.
-#![allow(dead_code, unused_macros, unused_imports)]
-
 #[macro_use]
 mod support;
 

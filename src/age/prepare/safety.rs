@@ -116,7 +116,7 @@ fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
     let Ok(root) = File::open(&mount.point) else { return true };
     let is_own = |path: &[u8]| path.split(|&byte| byte == b'/').any(|name| name == data_dir::NAME.as_bytes());
     let walked = walk(root, |step| match step {
-        Step::Enter(_) | Step::Leave(_) => Ok(()),
+        Step::Enter | Step::Leave(_) => Ok(()),
         Step::Unreadable(entry, _) if entry.path == b"lost+found" => Ok(()),
         Step::Leaf(entry, _) | Step::Unreadable(entry, _) if is_own(entry.path) => Ok(()),
         Step::Leaf(entry, _) if own_image.is_some() && entry.stat().ok().map(|stat| stat.st_ino) == own_image => Ok(()),
