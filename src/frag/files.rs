@@ -68,19 +68,23 @@ impl FileSummary {
         ratio(self.fragmented_bytes, self.bytes)
     }
 
-    /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, each with its name, up to the last that has any.
-    pub fn fragment_groups(&self) -> Vec<(String, u64)> {
+    /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, up to the last that has any.
+    pub fn fragment_groups(&self) -> Vec<u64> {
         let mut groups: Vec<u64> = Vec::new();
         for row in &self.fragment_counts {
             let group = row.fragments.saturating_sub(1).checked_ilog2().map_or(0, |power| power as usize + 1);
             groups.resize(groups.len().max(group + 1), 0);
             groups[group] = groups[group].saturating_add(row.files);
         }
-        let name = |group: usize| match 1_u128 << group {
-            most @ ..=2 => most.to_string(),
-            most => format!("{}-{most}", most / 2 + 1),
-        };
-        groups.into_iter().enumerate().map(|(group, files)| (name(group), files)).collect()
+        groups
+    }
+}
+
+/// The range of fragments in one of [`FileSummary::fragment_groups`].
+pub fn group_name(group: usize) -> String {
+    match 1_u128 << group {
+        most @ ..=2 => most.to_string(),
+        most => format!("{}-{most}", most / 2 + 1),
     }
 }
 
@@ -215,7 +219,7 @@ mod tests {
         assert_eq!((files.e4defrag_score, files.e4defrag_band.as_deref()), (Some(80.0), Some("needs_defrag")));
         assert!((files.stddev_fragments.unwrap() - (8.0_f64 / 9.0).sqrt()).abs() < 1e-12);
         assert_eq!((files.mean_fragment_bytes, files.fragmented_bytes), (Some(4 * 4096), 10 * 4096));
-        assert_eq!(files.fragment_groups(), [("1".into(), 2), ("2".into(), 0), ("3-4".into(), 1)]);
+        assert_eq!((files.fragment_groups(), group_name(2)), (vec![2, 0, 1], "3-4".to_owned()));
         let classes: Vec<_> = files.size_classes.iter().map(|class| (class.max_bytes, class.count)).collect();
         assert_eq!(classes, [(Some(4 * KIB), 1), (Some(64 * KIB), 2)]);
     }

@@ -30,7 +30,7 @@ use crate::latency::{Recorder, Timed};
 use crate::result::{Env, RunResult, Warning};
 use crate::space::Space;
 use crate::units::format_count;
-pub use files::FileSummary;
+pub use files::{FileSummary, group_name};
 pub use free::FreeSummary;
 pub use histogram::Bucket;
 use ledger::Ledger;

@@ -5,11 +5,13 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Mark, Unit, figure, plot, swatch};
 use super::subjects::Subject;
-use crate::frag::{Bucket, FileSummary};
+use crate::frag::{Bucket, FileSummary, group_name};
 use crate::units::format_bytes;
 
 /// More histograms than this are drawn as lines.
-const MOST_BARS: usize = 3;
+const MOST_BARS: usize = 4;
+/// With fewer groups than this, a tree of whole files would be one bar as wide as the chart.
+const FEWEST_GROUPS: usize = 4;
 
 pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
     let overlaid = [
@@ -25,10 +27,10 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
 
 fn fragments_a_file(subjects: &[&Subject]) -> Option<Markup> {
     let groups = |subject: &Subject| subject.files().map(FileSummary::fragment_groups).unwrap_or_default();
-    let names = subjects.iter().map(|subject| groups(subject)).max_by_key(Vec::len)?.into_iter().map(|(name, _)| name);
+    let names = (0..subjects.iter().map(|subject| groups(subject).len()).max()?.max(FEWEST_GROUPS)).map(group_name);
     let series = subjects.iter().map(|subject| {
         let counts = groups(subject).into_iter().enumerate();
-        subject.series(Mark::Bars, counts.map(|(group, (_, files))| (group as f64, files as f64)))
+        subject.series(Mark::Bars, counts.map(|(group, files)| (group as f64, files as f64)))
     });
     let (x, y) = (Axis::categories("fragments in the file", names.collect()), Axis::log("files", Unit::Plain));
     plot("Fragments a file", "", &x, &y, series)

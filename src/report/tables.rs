@@ -11,7 +11,9 @@ use crate::compare::{CompareBody, Difference, Verdict};
 use crate::units::or_unknown;
 
 /// More tests than this go on in another table, which repeats the layout figures.
-const TESTS_A_TABLE: usize = 7;
+const TESTS_A_TABLE: usize = 6;
+const RATE_SUFFIX: &str = " MiB/s";
+const RATE_UNIT: &str = ", MiB/s";
 
 struct Column {
     title: &'static str,
@@ -37,18 +39,21 @@ pub fn lead(lead: &Lead) -> Markup {
         let is_figure = |cell: &String| cell.starts_with(|first: char| first.is_ascii_digit() || "+-".contains(first));
         !lead.rows.iter().filter_map(|row| row.get(column)).any(is_figure)
     };
+    // With the unit in the header, a table of many rates still fits the page.
+    let is_rate =
+        |column: usize| lead.rows.iter().filter_map(|row| row.get(column)).any(|cell| cell.ends_with(RATE_SUFFIX));
     let group = |row: &[String]| row.first().map(|label| group_of(label).to_owned());
     let share = |cell: &str| Some(cell.strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
     html! {
         div.scroll { table #summary {
             thead { tr {
-                @for (column, title) in lead.header.iter().enumerate() { th.words[is_words(column)] { (title) } }
+                @for (column, title) in lead.header.iter().enumerate() { th.words[is_words(column)] { (title) @if is_rate(column) { (RATE_UNIT) } } }
             } }
             @for rows in lead.rows.chunk_by(|row, next| group(row) == group(next)) { tbody {
                 @for row in rows { tr { @for (column, cell) in row.iter().enumerate() {
                     @match share(cell) {
                         Some(share) => (share_cell(share, cell)),
-                        None => td.words[is_words(column)] { (cell) },
+                        None => td.words[is_words(column)] { (cell.trim_end_matches(RATE_SUFFIX)) },
                     }
                 } } }
             } }
@@ -88,7 +93,7 @@ fn overview_table(all: &Collection, layout: &[&Column], tests: &[String]) -> Mar
             thead { tr {
                 th { "result" }
                 @for column in layout { th { (column.title) } }
-                @for title in tests { th { (title) ", MiB/s" } }
+                @for title in tests { th { (title) (RATE_UNIT) } }
             } }
             @for group in all.groups() { tbody { @for subject in group { tr {
                 th { (subject.name) }

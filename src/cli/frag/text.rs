@@ -1,7 +1,7 @@
 //! A scan for the terminal.
 
 use crate::cli::table::table;
-use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan};
+use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan, group_name};
 use crate::result::RunResult;
 use crate::text::printable;
 use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
@@ -122,8 +122,10 @@ fn with_bars(header: &[&str], rows: Vec<(Vec<String>, f64)>) -> String {
 }
 
 fn fragments_a_file(files: &FileSummary) -> String {
-    let row = |(name, count): (String, u64)| (vec![name, format_count(count)], count as f64 / files.count as f64);
-    with_bars(&["fragments", "files", "share"], files.fragment_groups().into_iter().map(row).collect())
+    let row = |(group, count): (usize, u64)| {
+        (vec![group_name(group), format_count(count)], count as f64 / files.count as f64)
+    };
+    with_bars(&["fragments", "files", "share"], files.fragment_groups().into_iter().enumerate().map(row).collect())
 }
 
 fn size_histogram(title: &str, buckets: &[Bucket]) -> String {

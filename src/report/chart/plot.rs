@@ -43,8 +43,8 @@ pub fn plot(title: &str, note: &str, x: &Axis, y: &Axis, series: impl IntoIterat
     let area = Area::USUAL;
     let points = || series.iter().flat_map(|one| &one.points);
     let bars = series.iter().filter(|one| one.mark == Mark::Bars).count();
-    // The shortest bar needs some height on a log scale.
-    let footing = points().map(|point| point.1 * 0.9).filter(|_| bars > 0 && y.is_log());
+    // On a log scale, bars stand below a count of one, so that their heights compare.
+    let footing = (bars > 0 && y.is_log()).then_some(0.9);
     let across = x.fit(points().map(|point| point.0), area.left, area.right);
     let up = y.fit(points().map(|point| point.1).chain(footing), area.bottom, area.top);
     let drawing = html! {
