@@ -155,7 +155,7 @@ pub fn scan(
         verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
-        fill: fill(space, btrfs.is_some(), free.as_ref()),
+        fill: fill(space, btrfs.is_some() && on_one_device, free.as_ref()),
         addresses: if btrfs.is_some() { "logical" } else { "physical" }.to_owned(),
         tree: has_layouts.then(|| ledger.reading.tree()),
         disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| on_one_device),
@@ -211,9 +211,10 @@ fn free_space(
     free
 }
 
-/// df's Use%. On a read-only device Btrfs reports no space as available, so there it is worked out.
-fn fill(space: Space, is_btrfs: bool, free: Option<&FreeSummary>) -> Option<f64> {
-    if is_btrfs && space.read_only && space.available == 0 {
+/// df's Use%. On a read-only device Btrfs leaves the free space inside its chunks out of what is
+/// available, so there it is worked out.
+fn fill(space: Space, is_single_btrfs: bool, free: Option<&FreeSummary>) -> Option<f64> {
+    if is_single_btrfs && space.read_only {
         let available = free.and_then(|free| free.bytes.checked_add(free.unallocated_bytes?))?;
         return Space { available, ..space }.fill();
     }

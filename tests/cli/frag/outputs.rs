@@ -71,6 +71,13 @@ fn an_image_is_scanned_unchanged_even_after_a_crash() {
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         fs::write(disk.join("file"), [1; 50_000]).unwrap();
+        // Leaves Btrfs with much free space inside a chunk, and some outside.
+        let shrunk = File::create(disk.join("shrunk")).unwrap();
+        allocate(&shrunk, 0, 60 << 20).unwrap();
+        allocate(&shrunk, 60 << 20, 60 << 20).unwrap();
+        shrunk.set_len(90 << 20).unwrap();
+        allocate(&File::create(disk.join("more")).unwrap(), 0, 20 << 20).unwrap();
+        drop(shrunk);
         let mounted = scan(disk.path());
         // Only the journal holds this, and a copy of a mounted image is what a power cut leaves.
         let late = File::create(disk.join("late")).unwrap();
