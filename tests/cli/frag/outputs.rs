@@ -53,11 +53,12 @@ fn an_image_can_be_scanned_right_after_its_run_was_killed() {
     for filesystem in FILESYSTEMS {
         let scratch = Scratch::new();
         let run = |words| fsage(words).inside(scratch.path());
-        let mut aging = run("age --image disk.img --image-size 300M --churn 100x --sample-every 5% --yes --fs")
-            .arg(filesystem)
-            .arg("--on-sample")
-            .arg(format!("echo >> {}", scratch.join("samples").display()))
-            .spawn();
+        let mut aging =
+            run("age --image disk.img --image-size 300M --churn 100x --sync-every 30M --sample-every 60M --yes --fs")
+                .arg(filesystem)
+                .arg("--on-sample")
+                .arg(format!("echo >> {}", scratch.join("samples").display()))
+                .spawn();
         wait_until("two samples are taken", || scratch.join("samples").metadata().is_ok_and(|file| file.len() >= 2));
         aging.kill().unwrap();
         aging.wait().unwrap();
