@@ -17,10 +17,13 @@ pub enum Test {
     /// Read the file from start to end
     Read,
     /// Read each block once, in random order
+    #[value(aliases = ["random_read", "randread"])]
     RandomRead,
     /// Write over each block once, in random order
+    #[value(aliases = ["random_write", "randwrite"])]
     RandomWrite,
     /// Read a block, skip --stride bytes, and so on
+    #[value(alias = "strided_read")]
     StridedRead,
     /// Create many small files
     Files,

@@ -106,36 +106,39 @@ pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
     Ok(vec![Line::new("age, 2 threads, 20 GiB / Geriatrix", "ops/s", Target::AtLeast(8.0), pairs)])
 }
 
-/// Both have one thread, the weights of fs-drift's sample table, and its default sizes and share of syncs.
+/// A sync costs both the same, so beside fs-drift's default share of them a second line has the least it allows.
 pub fn against_fs_drift(lab: &Lab, fs_drift: &Path) -> Result<Vec<Line>> {
-    let (table, saved) = (lab.scratch.join("table.csv"), lab.scratch.join("drift.json"));
-    std::fs::write(&table, "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
-    let fresh = || Disk::sparse(lab, "ext4", 8);
-    let ours = || {
-        let words = "age --yes --profile table.csv --duration 5s --sync-every never --set size=100k --set record_size=4k \
-                     --set most_files=20000 --set fsync_percent=20 --set fdatasync_percent=10";
-        ops_per_second(&lab.fsage(words, &fresh()?.path)?)
+    let line = |(syncs, our_flags, their_flags)| {
+        let pairs = alternate(lab.pairs, || drift(lab, our_flags), || drift_by_peer(lab, fs_drift, their_flags))?;
+        Ok(Line::new(format!("age, sample table, {syncs} synced / fs-drift"), "ops/s", Target::AtLeast(5.0), pairs))
     };
-    let theirs = || {
-        let disk = fresh()?;
-        let top = disk.path.join("fs-drift");
-        std::fs::create_dir(&top)?;
-        let words = "--duration 5 --threads 1 --max-files 20000 --pause-between-ops 0 --top";
-        // Its log files go to TMPDIR.
-        output(
-            lab.command(fs_drift, words)
-                .arg(top)
-                .arg("--workload-table")
-                .arg(&table)
-                .arg("--output-json")
-                .arg(&saved)
-                .env("TMPDIR", &lab.scratch),
-        )?;
-        let report: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
-        let completed = |name| number(&report, &format!("/results/fsop-counters/{name}"));
-        let counts = ["sequentially_read", "created", "appended", "deleted", "renamed"].map(completed);
-        Ok(counts.into_iter().sum::<Result<f64>>()? / number(&report, "/results/elapsed")?)
-    };
-    let pairs = alternate(lab.pairs, ours, theirs)?;
-    Ok(vec![Line::new("age, fs-drift's sample table / fs-drift", "ops/s", Target::AtLeast(5.0), pairs)])
+    std::fs::write(lab.scratch.join("table.csv"), "read,10\ncreate,30\nappend,60\ndelete,5\nrename,1\n")?;
+    let settings = [
+        ("30%", "--set fsync_percent=20 --set fdatasync_percent=10", "--fsync-pct 20 --fdatasync-pct 10"),
+        // It draws a whole percentage, and a draw of 0 always syncs.
+        ("1%", "--set fsync_percent=1 --set fdatasync_percent=0", "--fsync-pct 0.1 --fdatasync-pct 0.1"),
+    ];
+    settings.into_iter().map(line).collect()
+}
+
+/// One thread, with fs-drift's default file and record sizes.
+fn drift(lab: &Lab, flags: &str) -> Result<f64> {
+    let words = "age --yes --profile table.csv --duration 5s --sync-every never";
+    let sizes = "--set size=100k --set record_size=4k --set most_files=20000";
+    ops_per_second(&lab.fsage(&format!("{words} {sizes} {flags}"), &Disk::sparse(lab, "ext4", 8)?.path)?)
+}
+
+fn drift_by_peer(lab: &Lab, fs_drift: &Path, flags: &str) -> Result<f64> {
+    let disk = Disk::sparse(lab, "ext4", 8)?;
+    let (top, saved) = (disk.path.join("fs-drift"), lab.scratch.join("drift.json"));
+    std::fs::create_dir(&top)?;
+    let mut command =
+        lab.command(fs_drift, &format!("--duration 5 --threads 1 --max-files 20000 --pause-between-ops 0 {flags}"));
+    command.arg("--top").arg(top).arg("--workload-table").arg(lab.scratch.join("table.csv"));
+    // Its log files go to TMPDIR.
+    output(command.arg("--output-json").arg(&saved).env("TMPDIR", &lab.scratch))?;
+    let report: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
+    let completed = |name| number(&report, &format!("/results/fsop-counters/{name}"));
+    let counts = ["sequentially_read", "created", "appended", "deleted", "renamed"].map(completed);
+    Ok(counts.into_iter().sum::<Result<f64>>()? / number(&report, "/results/elapsed")?)
 }
