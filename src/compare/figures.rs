@@ -19,6 +19,8 @@ pub enum Unit {
     Bytes,
     Share,
     Number,
+    /// From 0 to 100.
+    Score,
     Seconds,
     Nanoseconds,
     MibPerS,
@@ -32,7 +34,7 @@ impl Unit {
             Self::Share => format_percent(value),
             Self::Number if value < 1.0 => format!("{value:.3}"),
             Self::Number if value < 10.0 => format!("{value:.2}"),
-            Self::Number => format!("{value:.1}"),
+            Self::Number | Self::Score => format!("{value:.1}"),
             Self::Seconds => format_seconds(value),
             Self::Nanoseconds => format_nanos(value as u64),
             Self::MibPerS if value < 100.0 => format!("{} MiB/s", Self::Number.format(value)),
@@ -76,7 +78,7 @@ const OF_LAYOUT: &[Row] = &[
     ("files.over_5_fragments", "files over 5 fragments", Unit::Count),
     ("files.over_10_fragments", "files over 10 fragments", Unit::Count),
     ("files.layout_score", "layout score", Unit::Number),
-    ("files.e4defrag_score", "e4defrag score", Unit::Number),
+    ("files.e4defrag_score", "e4defrag score", Unit::Score),
     ("tree.layout_score", "tree layout score", Unit::Number),
     ("disk_estimate.seeks", "hard-disk seeks (estimate)", Unit::Count),
     ("disk_estimate.relative_speed", "hard-disk speed (estimate)", Unit::Share),
@@ -85,14 +87,14 @@ const OF_LAYOUT: &[Row] = &[
     ("free.mean", "mean free extent", Unit::Bytes),
     ("free.largest", "largest free extent", Unit::Bytes),
     ("free.huge_page_share", "free in 2 MiB runs", Unit::Share),
-    ("free.score", "free-space score", Unit::Number),
+    ("free.score", "free-space score", Unit::Score),
 ];
 
 const LATENCIES: [&str; 3] = ["p50_ns", "p99_ns", "max_ns"];
 
 /// The figures that a sentence about two layouts tells of.
 const HEADLINES: [(&str, &str); 4] = [
-    ("files.fragmented_share", "the share of files fragmented"),
+    ("files.fragmented_share", "files fragmented"),
     ("files.mean_fragments", "fragments a file"),
     ("free.score", "the free-space score (0 is best)"),
     ("disk_estimate.relative_speed", "estimated hard-disk speed"),
@@ -152,12 +154,12 @@ pub fn layout_changes(old: &Values, new: &Values) -> Option<String> {
     let change = |&(key, subject): &(&str, &str)| {
         let (unit, old, new) = (describe(key)?.1, *old.get(key)?, *new.get(key)?);
         let (from, to) = (unit.format(old), unit.format(new));
-        Some(match (from == to, new > old) {
-            (true, _) => format!("{subject} stayed at {to}"),
-            (false, true) => format!("{subject} rose from {from} to {to}"),
-            (false, false) => format!("{subject} fell from {from} to {to}"),
-        })
+        let direction = if new > old { "rose" } else { "fell" };
+        Some((from != to).then(|| format!("{subject} {direction} from {from} to {to}")))
     };
-    let changes: Vec<String> = HEADLINES.iter().filter_map(change).collect();
-    (!changes.is_empty()).then(|| changes.join(", "))
+    let known: Vec<Option<String>> = HEADLINES.iter().filter_map(change).collect();
+    let changes: Vec<&str> = known.iter().flatten().map(String::as_str).collect();
+    (!known.is_empty()).then(|| {
+        if changes.is_empty() { "the main layout figures are the same".to_owned() } else { changes.join(", ") }
+    })
 }

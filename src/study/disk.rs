@@ -145,6 +145,25 @@ impl<'a> Disk<'a> {
         matches!(self.spec, DiskSpec::Own { .. }) && !self.on_device
     }
 
+    /// The same disk, as a copy of its image has it.
+    pub fn moved_to(self, copy: &Path) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(copy)?, ..self })
+    }
+
+    /// Keeps the image as it is now. One that will not change again needs only a second name.
+    pub fn set_aside(&self, copy: &Path, is_final: bool) -> Result<()> {
+        if copy.exists() || (is_final && fs::hard_link(&self.path, copy).is_ok()) {
+            return Ok(());
+        }
+        let draft = std::path::absolute(copy.with_extension("part"))?;
+        let holes = if matches!(self.spec, DiskSpec::Own { sparse: true, .. }) { "auto" } else { "never" };
+        // Writes to a reflink would cost the host a copy, and so time.
+        let mut cp = tools::command("cp")?;
+        tools::run(cp.arg("--reflink=never").arg(format!("--sparse={holes}")).arg(&self.path).arg(&draft))?;
+        File::open(&draft)?.sync_all()?;
+        Ok(fs::rename(draft, copy)?)
+    }
+
     pub fn is_on_device(&self) -> bool {
         self.on_device
     }

@@ -13,9 +13,13 @@ use crate::units::{format_percent, format_seconds};
 const NOTABLE_SCORE: f64 = 2.0;
 /// A defragmenter that removed less of the excess fragments than this has not mended the files.
 const NOTABLE_MENDING: f64 = 0.1;
+/// With fewer excess fragments a file, a share of them would be a matter of a handful.
+const NOTABLE_EXCESS: f64 = 0.005;
 
-const IMAGE_CAVEAT: &str = "Timings were taken on loop images, one state after another. They show little of what seeks \
-    cost, and follow any change in the machine's load. Layout figures do not, and the hard-disk speed is estimated from them.";
+const IMAGE_CAVEAT: &str = "Timings were taken on loop images, which show little of what seeks cost. \
+    The hard-disk speed is estimated from the layout, as a share of a contiguous read.";
+const LOAD_CAVEAT: &str =
+    "States were timed one after another, so a change in the machine's load reads as a difference.";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RateComparison {
@@ -31,6 +35,7 @@ pub struct RateComparison {
 
 pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<RateComparison>) {
     let (mut findings, mut details, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
+    let with_latency = plan.columns.iter().any(|column| column.unit == Unit::Nanoseconds);
     for case in &plan.cases {
         let own: Vec<&Row> = rows.iter().filter(|row| row.case == case.name && !did(row, "simulate")).collect();
         findings.extend(defragmenter_verdict(&own));
@@ -38,17 +43,26 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
         for (index, row) in own.iter().enumerate() {
             let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
             let compared = compare_rates(baseline, row);
-            details.extend(difference(baseline, row, &compared));
+            details.extend(difference(baseline, row, &compared, with_latency).map(|sentence| (index, sentence)));
             comparisons.extend(compared);
         }
     }
-    if details.is_empty() {
-        details.extend(rows.iter().filter_map(description));
+    // What happened first comes first, for all the cases.
+    details.sort_by_key(|&(index, _)| index);
+    findings.extend(details.into_iter().map(|(_, sentence)| sentence));
+    if findings.is_empty() {
+        findings.extend(rows.iter().filter_map(description));
     }
-    findings.extend(details);
     let on_images = !on_device && plan.cases.iter().any(|case| case.disk.recipe().is_some());
     if on_images && !comparisons.is_empty() {
         findings.push(IMAGE_CAVEAT.to_owned());
+    }
+    let all_in_turns = plan.cases.iter().all(|case| {
+        let mut timed = case.steps.iter().filter(|step| step.kind == "bench" || step.kind.starts_with("time-"));
+        case.disk.recipe().is_some() && timed.all(|step| step.turns.is_some())
+    });
+    if (on_device || !all_in_turns) && comparisons.iter().any(|one| one.claimed) {
+        findings.push(LOAD_CAVEAT.to_owned());
     }
     (findings, comparisons)
 }
@@ -111,7 +125,7 @@ fn holm(p_values: &[f64]) -> Vec<bool> {
     p_values.iter().map(|&p| first_failure.is_none_or(|rank| p < rising[rank])).collect()
 }
 
-fn difference(baseline: &Row, row: &Row, compared: &[RateComparison]) -> Option<String> {
+fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_latency: bool) -> Option<String> {
     let mut parts: Vec<String> = Vec::new();
     parts.extend(figure(row, "space_saved").map(|share| format!("space saved is {}", format_percent(share))));
     if figure(baseline, "files.fragmented_share").is_none() {
@@ -120,7 +134,12 @@ fn difference(baseline: &Row, row: &Row, compared: &[RateComparison]) -> Option<
                 .map(|share| format!("{} of files are fragmented", format_percent(share))),
         );
     }
+    if figure(baseline, "disk_estimate.relative_speed").is_none() {
+        let speed = figure(row, "disk_estimate.relative_speed").map(format_percent);
+        parts.extend(speed.map(|speed| format!("estimated hard-disk speed is {speed}")));
+    }
     parts.extend(layout_changes(&baseline.figures, &row.figures));
+    parts.extend(latency_changes(baseline, row).filter(|_| with_latency));
     let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
         .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
         .collect();
@@ -133,6 +152,17 @@ fn difference(baseline: &Row, row: &Row, compared: &[RateComparison]) -> Option<
     let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
     let layout = if parts.is_empty() { String::new() } else { format!(" {}.", parts.join(", ")) };
     (!parts.is_empty() || !timings.is_empty()).then(|| format!("{}, against {against}:{layout}{timings}", row.label))
+}
+
+/// Latencies are single measurements, and the sentence says so.
+fn latency_changes(baseline: &Row, row: &Row) -> Option<String> {
+    let shown = |nanos: f64| Unit::Nanoseconds.format(nanos);
+    let change = |operation: &str| {
+        let key = format!("latency.{operation}.p99_ns");
+        Some(format!("{operation} {} to {}", shown(figure(baseline, &key)?), shown(figure(row, &key)?)))
+    };
+    let changes: Vec<String> = ["create", "append", "delete"].into_iter().filter_map(change).collect();
+    (!changes.is_empty()).then(|| format!("and in one run each, p99 latency went: {}", changes.join(", ")))
 }
 
 /// For a row that has nothing to be set against.
@@ -151,8 +181,9 @@ fn defragmenter_verdict(own: &[&Row]) -> Option<String> {
     let [excess, excess_left] = both("files.mean_fragments")?.map(|mean| mean - 1.0);
     let [share, share_left] = both("files.fragmented_share")?.map(format_percent);
     let files = match 1.0 - excess_left / excess {
-        _ if excess <= 0.0 => "had no fragmented files to mend".to_owned(),
+        _ if excess < NOTABLE_EXCESS => "had next to no fragments to mend".to_owned(),
         mended if mended >= NOTABLE_MENDING => format!("removed {:.0}% of the excess fragments", mended * 100.0),
+        0.0 => "left the number of fragments as it was".to_owned(),
         mended if mended > -NOTABLE_MENDING => "hardly changed the number of fragments".to_owned(),
         mended => format!("added {:.0}% to the excess fragments", -mended * 100.0),
     };
@@ -162,7 +193,8 @@ fn defragmenter_verdict(own: &[&Row]) -> Option<String> {
             change if change <= -NOTABLE_SCORE => "less fragmented",
             _ => "much as it was",
         };
-        format!(" and left free space {effect} (score {old:.1} to {new:.1})")
+        let extents = both("free.extents").map(|[old, new]| format!("; {old} extents to {new}"));
+        format!(" and left free space {effect} (score {old:.1} to {new:.1}{})", extents.unwrap_or_default())
     });
     let time = format_seconds(passes.iter().filter_map(|row| figure(row, "seconds")).sum());
     let count = match passes[..] {
@@ -232,7 +264,7 @@ mod tests {
                 Row { rates: (0..tests).map(rate).collect(), ..row(state, "bench", &[]) }
             };
             let (fresh, aged) = (with_rates("fresh", 100.0), with_rates("aged", 50.0));
-            difference(&fresh, &aged, &compare_rates(&fresh, &aged))
+            difference(&fresh, &aged, &compare_rates(&fresh, &aged), false)
         };
         assert_eq!(sentence(1, true).unwrap(), "ext4 / aged, against fresh: Timed: read is 50% slower.");
         // Four repeats give p = 0.029 at best, which does not stand as one of two.

@@ -121,6 +121,12 @@ impl Folder {
         format!("{}/{:02}-{}-{}.json", case.folder_name(), index + 1, slug(&step.state), step.kind)
     }
 
+    /// Where the image is set aside for step `index`. Steps with no change between them share one copy.
+    pub fn copy_for(&self, case: &Case, index: usize) -> PathBuf {
+        let changes = case.steps[..index].iter().filter(|step| step.changes_disk()).count();
+        self.of(case).join(format!("state-{changes}.img"))
+    }
+
     pub fn result(&self, case: &Case, index: usize) -> PathBuf {
         self.path.join(Self::result_name(case, index))
     }

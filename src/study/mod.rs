@@ -9,11 +9,13 @@ mod file;
 mod findings;
 mod folder;
 mod matrix;
+mod perform;
 mod plan;
 mod runner;
 mod step;
 mod summary;
 mod treatment;
+mod turns;
 
 pub use file::{BUILT_IN, Source};
 pub use folder::{REPORT, SUMMARY_CSV};

@@ -1,24 +1,25 @@
 //! Carries out the steps that are not finished yet.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Output, Stdio};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::disk::Disk;
 use super::folder::{Folder, Progress};
+use super::perform::Job;
 use super::plan::{Capacity, Case, Plan};
 use super::step::{Action, Step};
 use super::summary::{self, Summary};
 use super::treatment::archive_of;
+use super::turns::{self, Timing};
 use crate::console::Console;
-use crate::error::{Exit, Interrupted};
+use crate::error::Interrupted;
 use crate::image::{Device, Recipe};
 use crate::result::{RunResult, Saved, Warning};
 use crate::space::Space;
-use crate::sys::child::die_with_parent;
 use crate::text::show;
 use crate::tools;
 use crate::units::MIB;
@@ -54,20 +55,24 @@ pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<RunR
         plan.cases.iter().try_for_each(|case| runner.check_unchanged(case))?;
     }
     let mut warnings = Vec::new();
-    for case in &plan.cases {
-        match runner.run_case(case) {
-            Ok(()) => {}
-            Err(error) if error.is::<Interrupted>() || crate::interrupt::requested() => {
+    // The states that are compared with each other are timed together.
+    let together = if plan.compares_cases { plan.cases.len() } else { 1 };
+    'study: for cases in plan.cases.chunks(together) {
+        for case in cases.iter().map(Some).chain([None]) {
+            let outcome = match case {
+                Some(case) => runner.run_case(case).with_context(|| case.name.clone()),
+                None => runner.time_what_was_set_aside(cases),
+            };
+            let Err(error) = outcome else { continue };
+            if error.is::<Interrupted>() || crate::interrupt::requested() {
                 warnings.push(Warning::new("interrupted", "the study was stopped; the same command carries on"));
-                break;
+                break 'study;
             }
-            Err(error) => {
-                console.note(&format!("{}: {error:#}", case.name));
-                warnings.push(Warning::new(STEP_FAILED, format!("{}: {error:#}", case.name)));
-                // The next case may need the device or directory that holds this one's state.
-                if !runner.disk(case)?.is_image() {
-                    break;
-                }
+            console.note(&format!("{error:#}"));
+            warnings.push(Warning::new(STEP_FAILED, format!("{error:#}")));
+            // The next case may need the device or directory that holds this one's state.
+            if case.is_some_and(|case| runner.disk(case).is_ok_and(|disk| !disk.is_image())) {
+                break 'study;
             }
         }
     }
@@ -117,10 +122,7 @@ fn group_of(case: &Case) -> Option<String> {
 
 /// Whether the finished steps only measured, so that a new filesystem can stand in for theirs.
 fn is_pristine(case: &Case, progress: &Progress) -> bool {
-    case.steps
-        .iter()
-        .take(progress.finished.len())
-        .all(|step| !matches!(step.action, Action::Age(_) | Action::Treat(_)))
+    case.steps.iter().take(progress.finished.len()).all(|step| !step.changes_disk())
 }
 
 impl Runner<'_> {
@@ -177,7 +179,7 @@ impl Runner<'_> {
 
     /// All that decides a step's result, given the steps before it.
     fn identity(&self, case: &Case, step: &Step) -> Value {
-        let mut identity = json!({"state": step.state, "action": step.action});
+        let mut identity = json!({"state": step.state, "action": step.action, "turns": step.turns});
         match &step.action {
             Action::Age(_) | Action::Simulate(_) => {
                 identity["capacity"] = json!(self.capacity(case));
@@ -201,7 +203,10 @@ impl Runner<'_> {
         if progress.disk != self.identity_of_disk(case) {
             refuse!("the study has changed: '{}' was run on another kind of disk. {advice}", case.name);
         }
-        for (step, then) in case.steps.iter().zip(&progress.finished) {
+        for (index, (step, then)) in case.steps.iter().zip(&progress.finished).enumerate() {
+            if !then["turns"].is_null() && self.awaits_turns(case, index) {
+                continue;
+            }
             let now = self.identity(case, step);
             if let Some((part, _)) = now.as_object().into_iter().flatten().find(|(part, value)| then[part] != **value) {
                 refuse!(
@@ -256,7 +261,8 @@ impl Runner<'_> {
             self.folder.save_progress(case, &progress)?;
             if !(step.unless_settled && self.has_settled(case, index)?) {
                 let position = format!("step {} of {}", index + 1, case.steps.len());
-                self.console.note(&format!("{} ({position}): {}", case.label(&step.state), step.describe()));
+                let later = if step.turns.is_some() && disk.is_image() { "set aside for " } else { "" };
+                self.console.note(&format!("{} ({position}): {later}{}", case.label(&step.state), step.describe()));
                 self.run_step(case, index, &disk, is_retry).with_context(|| format!("{position} ({})", step.origin))?;
             }
             progress.begun = None;
@@ -280,54 +286,66 @@ impl Runner<'_> {
         Ok(matches!(counts[..], [last, before] if last == before))
     }
 
-    fn run_step(&self, case: &Case, index: usize, disk: &Disk<'_>, is_retry: bool) -> Result<()> {
-        let (step, destination) = (&case.steps[index], self.folder.result(case, index));
-        if let Action::Treat(treatment) = &step.action {
-            let mut result = treatment.apply(disk)?;
-            result.label = Some(case.label(&step.state));
-            if is_retry {
-                result
-                    .warnings
-                    .push(Warning::new("step_repeated", "the time leaves out an attempt that did not finish"));
-            }
-            return result.save(&destination);
-        }
-        let draft = destination.with_extension("unfinished");
-        let resumes = is_retry && step.kind == "age";
-        let mut ran = self.run_fsage(case, step, disk, &draft, resumes)?;
-        if resumes && ran.status.code() == Some(Exit::BadInput as i32) {
-            self.console.note("The attempt before left nothing to resume, so the step starts over.");
-            ran = self.run_fsage(case, step, disk, &draft, false)?;
-        }
-        crate::interrupt::check()?;
-        // A measurement that left something out says so in its warnings.
-        if !ran.status.success() && (ran.status.code() != Some(Exit::Partial as i32) || step.kind == "age") {
-            let stderr = String::from_utf8_lossy(&ran.stderr);
-            let cause =
-                stderr.split_once("fsage: ").map_or(ran.status.to_string(), |(_, cause)| cause.trim().to_owned());
-            bail!("{} failed: {cause}", step.kind);
-        }
-        fs::rename(&draft, &destination).with_context(|| format!("cannot write {}", show(&destination)))
+    fn job<'a>(&self, case: &'a Case, index: usize, disk: &'a Disk<'a>) -> Job<'a> {
+        let step = &case.steps[index];
+        let (label, capacity) = (case.label(&step.state), self.capacity(case));
+        Job { step, disk, label, capacity, quiet: self.options.quiet, is_retry: false }
     }
 
-    fn run_fsage(&self, case: &Case, step: &Step, disk: &Disk<'_>, out: &Path, resume: bool) -> Result<Output> {
-        let Some((name, words)) = step.action.command() else { bail!("a treatment is no command of fsage") };
-        let mut command = tools::fsage();
-        command.arg(name).args(words).arg(format!("--label={}", case.label(&step.state)));
-        command.arg("--out").arg(std::path::absolute(out)?);
-        if name == "age" {
-            command.arg("--yes").args(resume.then_some("--resume"));
-            command.args(self.capacity(case).map(|bytes| format!("--capacity={bytes}")));
+    fn run_step(&self, case: &Case, index: usize, disk: &Disk<'_>, is_retry: bool) -> Result<()> {
+        if case.steps[index].turns.is_none() {
+            Job { is_retry, ..self.job(case, index, disk) }.perform(&self.folder.result(case, index))
+        } else if disk.is_image() {
+            let is_final = !self.options.keep_images && !case.steps[index..].iter().any(Step::changes_disk);
+            disk.set_aside(&self.folder.copy_for(case, index), is_final)
+        } else {
+            self.take_turns(&[Timing { case, index, copy: None }])
         }
-        if step.kind != "simulate" || self.capacity(case).is_none() {
-            command.args(disk.arguments()?);
+    }
+
+    /// Until then the step has only set an image aside, and may still be changed.
+    fn awaits_turns(&self, case: &Case, index: usize) -> bool {
+        case.steps[index].turns.is_some() && !self.folder.result(case, index).exists()
+    }
+
+    fn time_what_was_set_aside(&self, cases: &[Case]) -> Result<()> {
+        let mut timings = Vec::new();
+        for case in cases {
+            let reached = 0..self.folder.progress(case)?.finished.len().min(case.steps.len());
+            let waiting = reached.filter(|&index| self.awaits_turns(case, index));
+            timings.extend(waiting.map(|index| Timing { case, index, copy: Some(self.folder.copy_for(case, index)) }));
         }
-        command.stdin(Stdio::null());
-        if self.options.quiet || disk.is_image() {
-            return tools::capture(command.arg("--quiet"));
+        for &Timing { case, index, .. } in &timings {
+            let mut progress = self.folder.progress(case)?;
+            progress.finished[index] = self.identity(case, &case.steps[index]);
+            self.folder.save_progress(case, &progress)?;
         }
-        // A step on a real disk can take hours, so it shows its own progress.
-        let status = tools::wait(&mut die_with_parent(command.stdout(Stdio::null())).spawn()?)?;
-        Ok(Output { status, stdout: Vec::new(), stderr: Vec::new() })
+        self.take_turns(&timings)?;
+        let copies: BTreeSet<PathBuf> = timings.into_iter().filter_map(|timing| timing.copy).collect();
+        copies
+            .iter()
+            .try_for_each(|copy| fs::remove_file(copy).with_context(|| format!("cannot remove {}", show(copy))))
+    }
+
+    fn take_turns(&self, timings: &[Timing<'_>]) -> Result<()> {
+        let counts: Vec<u64> =
+            timings.iter().map(|timing| timing.case.steps[timing.index].turns.unwrap_or(1)).collect();
+        let order = turns::schedule(&counts);
+        let mut results: Vec<Vec<Saved>> = timings.iter().map(|_| Vec::new()).collect();
+        for (done, &next) in order.iter().enumerate() {
+            let Timing { case, index, ref copy } = timings[next];
+            let disk = match copy {
+                Some(copy) => self.disk(case)?.moved_to(copy)?,
+                None => self.disk(case)?,
+            };
+            let (job, turn) = (self.job(case, index, &disk), self.folder.of(case).join("turn.json"));
+            self.console.progress(Some(done as f64 / order.len() as f64), &format!("timing in turns: {}", job.label));
+            job.perform(&turn).with_context(|| format!("{} ({})", job.label, job.step.origin))?;
+            results[next].push(Saved::read(&turn)?);
+            fs::remove_file(turn)?;
+        }
+        timings.iter().zip(&results).try_for_each(|(timing, own)| {
+            crate::outfile::replace(&self.folder.result(timing.case, timing.index), turns::merge(own)?.as_bytes())
+        })
     }
 }

@@ -17,15 +17,15 @@ const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
 const KINDS: [(&str, Option<&str>, &[&str]); 11] = [
     ("age", Some("aged"), &["args"]),
     ("frag", None, &["args"]),
-    ("bench", None, &["args"]),
+    ("bench", None, &["args", "turns"]),
     ("simulate", None, &["allocator", "args"]),
     ("defragment", Some("defragmented"), &["passes"]),
     ("copy", Some("copied"), &[]),
     ("trim", Some("trimmed"), &[]),
     ("free", Some("freed"), &["share"]),
     ("command", Some("treated"), &["run"]),
-    ("time-file-copy", None, &["size", "compress_ratio", "repeat"]),
-    ("time-tree-copy", None, &["repeat"]),
+    ("time-file-copy", None, &["size", "compress_ratio", "repeat", "turns"]),
+    ("time-tree-copy", None, &["repeat", "turns"]),
 ];
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,6 +60,8 @@ pub struct Step {
     pub state: String,
     pub against: Option<String>,
     pub action: Action,
+    /// How often it is timed, in turn with the other states.
+    pub turns: Option<u64>,
     /// Skipped once the last two scans agree.
     pub unless_settled: bool,
     /// So that a change in the profile's own file is noticed.
@@ -67,6 +69,15 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn changes_disk(&self) -> bool {
+        match &self.action {
+            Action::Age(_) => true,
+            Action::Treat(Treatment::TimeFileCopy { .. } | Treatment::TimeTreeCopy { .. }) => false,
+            Action::Treat(_) => true,
+            Action::Simulate(_) | Action::Frag(_) | Action::Bench(_) => false,
+        }
+    }
+
     pub fn describe(&self) -> String {
         match &self.action {
             Action::Treat(treatment) => treatment.describe(),
@@ -107,12 +118,21 @@ pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> R
             }
         };
         let origin = table.get("args").map_or(&table.origin, |args| &args.origin).clone();
-        let step =
-            Step { origin, kind, state: own_state, against, action, unless_settled: false, profile_digest: None };
+        let turns = keys.optional("turns", whole(1..=1000))?;
+        let step = Step {
+            turns,
+            origin,
+            kind,
+            state: own_state,
+            against,
+            action,
+            unless_settled: false,
+            profile_digest: None,
+        };
         match keys.optional("passes", whole(1..=100))? {
             Some(passes) => {
                 steps.extend(each_pass(&step, passes));
-                state = format!("{state}, last pass");
+                state = "last pass".to_owned();
             }
             None => steps.push(step),
         }

@@ -45,6 +45,7 @@ impl Column {
     pub fn named(key: &str) -> Result<Self, String> {
         let (title, unit) = match key {
             RATES => (String::new(), Unit::MibPerS),
+            SECONDS => ("time taken".to_owned(), Unit::Seconds),
             SPACE_SAVED => ("space saved".to_owned(), Unit::Share),
             _ => figures::describe(key).ok_or_else(|| {
                 format!("'{key}' is not a figure such as {} or latency.create.p99_ns", USUAL_COLUMNS.join(", "))
@@ -65,7 +66,7 @@ pub struct Rate {
     pub key: String,
     pub title: String,
     pub mib_per_s: Vec<f64>,
-    /// Whether the data is known to have come from the device.
+    /// Whether the repeats are independent, and their data came from the device.
     pub comparable: bool,
 }
 
@@ -133,7 +134,8 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
         complete &= finished >= case.steps.len();
         for (index, step) in case.steps.iter().enumerate().take(finished) {
             let path = folder.result(case, index);
-            if step.unless_settled && !path.exists() {
+            if (step.unless_settled || step.turns.is_some()) && !path.exists() {
+                complete &= step.unless_settled;
                 continue;
             }
             let row = row_for(&mut rows, case, &step.state);
@@ -255,7 +257,7 @@ impl Row {
         let rounds = rounds.as_array().map_or(&[][..], Vec::as_slice);
         let rate = |round: &Value| Some(round["bytes"].as_f64()? / MIB as f64 / round["write_seconds"].as_f64()?);
         let rates = rounds[rounds.len() / 2..].iter().filter_map(rate).filter(|rate| rate.is_normal());
-        self.add_rate("rounds", "writes of late rounds", rates.collect(), true);
+        self.add_rate("rounds", "writes of late rounds", rates.collect(), false);
     }
 
     fn take_in_treatment(&mut self, treated: Treated) {

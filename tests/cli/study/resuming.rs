@@ -56,3 +56,16 @@ fn a_stopped_study_leaves_nothing_mounted_and_carries_on() {
         assert!(warning_codes(&read_json(scratch.join("out/summary.json"))).contains(&"step_repeated"));
     }
 }
+
+#[test]
+fn a_timing_in_turns_that_failed_can_be_mended() {
+    need_root!();
+    let scratch = Scratch::new();
+    let run = |size: &str| {
+        let bench = format!("bench\nargs = '--size {size} --repeat 1'\nturns = 2");
+        study(&scratch, &format!("{SMALL}{}", steps(&["age", &bench]))).words("--format json")
+    };
+    assert_eq!(run("1G").exits(3).json()["complete"], false);
+    assert_eq!(run("64k").ok().json()["complete"], true);
+    run("128k").refused("the study has changed");
+}

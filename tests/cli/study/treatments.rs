@@ -20,7 +20,7 @@ fn three_filesystems_share_one_digest_and_every_treatment_does_its_work() {
     need_root!("e4defrag", "xfs_fsr", "tar");
     let scratch = Scratch::new();
     let matrix = "[matrix]\nfilesystem = ['ext4', 'xfs', 'btrfs']\nimage_size = '300M'\nsparse = true\nfill = 0.05\nchurn = '0.2x'\n";
-    let bench = "bench\nargs = '--size 256k --repeat 4'";
+    let bench = "bench\nargs = '--size 256k --repeat 3'\nturns = 2";
     let each = [
         bench,
         "age",
@@ -50,6 +50,8 @@ fn three_filesystems_share_one_digest_and_every_treatment_does_its_work() {
     }
     assert_eq!(figure(&summary, "xfs / copied", "files.count"), figure(&summary, "xfs / shredded", "files.count"));
     assert_eq!(summary["comparisons"][0]["baseline"], "ext4 / fresh");
+    assert_eq!(summary["comparisons"][0]["repeats"], serde_json::json!([2, 2]));
+    assert!(summary["complete"] == true && !scratch.join("out/ext4/state-0.img").exists());
     let report = fs::read_to_string(scratch.join("out/report.html")).unwrap();
     assert!(report.contains("xfs: the defragmenter removed") && report.contains("btrfs / copied"));
     assert!(fs::read_to_string(scratch.join("out/summary.csv")).unwrap().contains("\nxfs,aged,free.score,"));
@@ -61,7 +63,8 @@ fn a_timed_copy_finds_the_space_that_compression_saves() {
     let scratch = Scratch::new();
     let matrix = "[matrix]\nfilesystem = 'btrfs'\nimage_size = '256M'\nsparse = true\n\
         [[case]]\nname = 'plain'\n[[case]]\nname = 'zstd'\nmount_options = 'compress=zstd'\n";
-    let text = format!("{matrix}{}", steps(&["time-file-copy\nsize = '8M'\ncompress_ratio = 4\nrepeat = 2"]));
+    let text =
+        format!("{matrix}{}", steps(&["time-file-copy\nsize = '8M'\ncompress_ratio = 4\nrepeat = 1\nturns = 2"]));
     let summary = study(&scratch, &text).json();
     assert!(figure(&summary, "plain / fresh", "space_saved").abs() < 0.05);
     assert!((0.65..0.78).contains(&figure(&summary, "zstd / fresh", "space_saved")));
@@ -76,7 +79,7 @@ fn commands_provide_any_other_filesystem() {
     let matrix = "[[case]]\nname = 'tmpfs'\ncapacity = '8M'\nchurn = '2x'\nage_args = '--backend write'\n\
         prepare = 'mount -t tmpfs -o size=32m tmpfs \"$FSAGE_MOUNT\"; echo prepare >>log'\n\
         remount = 'mountpoint -q \"$FSAGE_MOUNT\"'\nrelease = 'umount \"$FSAGE_MOUNT\"; echo release >>log'\n";
-    let text = format!("{matrix}{}", steps(&["age", "copy", "time-tree-copy\nrepeat = 1"]));
+    let text = format!("{matrix}{}", steps(&["age", "copy", "time-tree-copy\nrepeat = 1\nturns = 1"]));
     let summary = study(&host.scratch, &text).arg("--yes").json();
     assert_eq!(fs::read_to_string(host.scratch.join("log")).unwrap(), "prepare\nrelease\nprepare\nrelease\n");
     assert!(figure(&summary, "tmpfs / copied", "mib_per_s.tree-copy") > 0.0);
