@@ -126,6 +126,10 @@ pub(super) fn read(kind: Kind, result: &RunResult<Value>) -> Values {
             values.extend(body["fill"]["measured"].as_f64().map(|fill| ("fill".to_owned(), fill)));
         }
     }
+    // Compressed files have no known layout, and a read of the few others says nothing of the whole tree.
+    if body["files"]["compressed"].as_u64() > body["files"]["count"].as_u64() {
+        values.retain(|key, _| !key.starts_with("disk_estimate.") && !key.starts_with("tree."));
+    }
     for (operation, summary) in &result.latency {
         for (time, nanos) in LATENCIES.iter().zip([summary.p50_ns, summary.p99_ns, summary.max_ns]) {
             values.extend(nanos.map(|nanos| (format!("latency.{operation}.{time}"), nanos as f64)));

@@ -77,6 +77,18 @@ fn what_else_differs_is_warned_of() {
 }
 
 #[test]
+fn a_mostly_compressed_tree_gets_no_hard_disk_estimate() {
+    let scratch = Scratch::new();
+    for (name, compressed) in [("plain", 0), ("packed", 90)] {
+        let body =
+            json!({"files": {"count": 100 - compressed, "compressed": compressed}, "disk_estimate": {"seeks": 4}});
+        save(&scratch, name, "frag", body);
+    }
+    let result = fsage("compare plain packed").inside(scratch.path()).json();
+    assert_eq!(figure(&result, "disk_estimate.seeks"), &json!([4.0, null]));
+}
+
+#[test]
 fn results_that_cannot_be_compared_are_refused() {
     let scratch = Scratch::new();
     save(&scratch, "read", "bench", reads(&FRESH));

@@ -55,7 +55,10 @@ fn set_changes_the_matrix_or_picks_among_cases() {
     };
     assert_eq!(
         cases("countermeasures --set fs=xfs --set seed=1,2 --set mount-options=noatime,discard"),
-        ["xfs seed=1: 1 GiB of xfs, mount -o noatime,discard", "xfs seed=2: 1 GiB of xfs, mount -o noatime,discard"]
+        [
+            "xfs seed=1: 512 MiB of xfs, mount -o noatime,discard",
+            "xfs seed=2: 512 MiB of xfs, mount -o noatime,discard"
+        ]
     );
     assert_eq!(cases("compression --set filesystem=btrfs").len(), 5);
     assert_eq!(cases("compression --set case=ext4").len(), 1);
