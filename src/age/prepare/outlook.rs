@@ -8,7 +8,7 @@ use crate::plan::{Kind, Op, Stop, Tally, Workload};
 use crate::units::format_count;
 
 /// Past this many operations, a plan of known length that has filled twice over has shown its peak.
-const ENOUGH_OPS: u64 = 4_000_000;
+const ENOUGH_OPS: u64 = 500_000;
 const OPS_BETWEEN_POLLS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -177,8 +177,7 @@ fn early_stops_say_why_and_how_far() {
     assert_eq!(std::fs::read_to_string(log).unwrap().lines().count(), 901);
     fsage("clean").arg(scratch.path()).ok();
 
-    let ran =
-        age(scratch.path(), "--capacity 16M --churn 100000x --sync-every never --duration 0.4 --format json").ok();
+    let ran = age(scratch.path(), "--capacity 16M --churn 400x --sync-every never --duration 0.4 --format json").ok();
     assert_eq!(ran.json()["stopped"], "duration");
     assert!(
         ran.stderr.contains("passes --duration") && warning_codes(&ran.json()).contains(&"duration_reached"),

@@ -1,6 +1,7 @@
 //! Stopping a run in every way, and going on with it.
 
 use std::io::Read;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rand::rngs::ChaCha8Rng;
@@ -9,49 +10,64 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 use crate::support::{Disk, FILESYSTEMS, Ran, Scratch, read_json, warning_codes};
 
-/// Kills a run once it has logged `bytes` of latencies. It blocks on the log's pipe, so it cannot end first.
-fn kill_after(run: Run, bytes: u64) {
+/// Kills a run `delay` after it has logged `bytes` of latencies, which it does some 2,000 operations at a time.
+fn kill_after(run: Run, bytes: u64, delay: Duration) {
     let mut child = run.words("--quiet --latency-log /dev/stdout").spawn();
     let mut log = child.stdout.take().unwrap();
     std::io::copy(&mut log.by_ref().take(bytes), &mut std::io::sink()).unwrap();
+    std::thread::sleep(delay);
     signal(&child, Signal::SIGKILL);
     let ran = Ran::from(child.wait_with_output().unwrap());
     assert_eq!(ran.code, None, "{}", ran.stderr);
 }
 
-#[test]
-fn a_run_killed_anywhere_resumes_to_the_same_tree() {
-    need_root!();
+/// Four seeded kill points, each followed by a resume.
+fn survives_kills(profile: &str, seed: u64) {
     let disk = Disk::with_options("ext4", 256, "", "barrier=0");
-    let mut random = ChaCha8Rng::seed_from_u64(6);
-    for workload in [
-        "agrawal --capacity 16M --churn 30x",
-        "wang_os --capacity 32M --churn 25x",
-        "fs-drift --capacity 32M --churn 25x",
-        "fsfb --capacity 32M --churn 30x",
-        "git --capacity 32M --churn 8x",
-        "pvr --capacity 32M --churn 20x",
-        "refill --capacity 32M --churn 1000x",
-        "mail --capacity 32M --churn 4x",
-        "interleave --capacity 32M --churn 40x",
-    ] {
-        let plan = format!("--backend fallocate --sync-every 50% --sample-every never --profile {workload}");
-        let limit = "--ops 24000";
-        let unbroken = age(disk.path(), &plan).words(limit).json();
-        let tree = listing(disk.path());
-        fsage("clean").arg(disk.path()).ok();
-        for threads in [1, 3] {
-            let start = age(disk.path(), &plan);
-            for sitting in [start, age(disk.path(), "--resume")] {
-                kill_after(sitting.words(&format!("{limit} --threads {threads}")), random.random_range(100..100_000));
-            }
-            let resumed = age(disk.path(), "--resume").words(limit).json();
-            assert_eq!(resumed["digest"], unbroken["digest"], "{workload}, {threads} threads");
-            assert!(listing(disk.path()) == tree, "{workload}, {threads} threads");
-            assert!(warning_codes(&resumed).contains(&"resumed_with_loss"));
-            fsage("clean").arg(disk.path()).ok();
-        }
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let plan = format!(
+        "--backend fallocate --capacity 32M --churn 20000x --sync-every 50% --sample-every never --profile {profile}"
+    );
+    let mut limit = format!("--ops {}", random.random_range(1..3000));
+    age(disk.path(), &plan).words(&limit).ok();
+    for (threads, logged) in [(1, 66_000), (3, 66_000), (2, 66_000), (1, 0)] {
+        // The log's pipe holds the run back long before this. With nothing logged, the kill may come at any stage.
+        let run = age(disk.path(), &format!("--resume --threads {threads} --ops 60000"));
+        kill_after(run, logged, Duration::from_micros(random.random_range(0..30_000)));
+        let checkpoint = number(&fsage("verify --format json").arg(disk.path()).run().json()["ops"]);
+        limit = format!("--ops {}", checkpoint + f64::from(random.random_range(1..500)));
+        let resumed = age(disk.path(), "--resume").words(&limit).json();
+        assert_eq!(resumed["digest"], planned(&format!("{plan} {limit}"))["digest"], "{profile}, {threads} threads");
+        assert!(warning_codes(&resumed).contains(&"resumed_with_loss"));
+        fsage("verify").arg(disk.path()).ok();
     }
+    let unbroken = disk.join("unbroken");
+    std::fs::create_dir(&unbroken).unwrap();
+    age(&unbroken, &plan).words(&limit).ok();
+    assert!(listing(disk.path()) == listing(&unbroken), "{profile}");
+}
+
+#[test]
+fn histogram_runs_killed_anywhere_resume_to_the_same_tree() {
+    need_root!();
+    ["agrawal", "wang_os"].into_iter().zip(1..).for_each(|(profile, seed)| survives_kills(profile, seed));
+}
+
+#[test]
+fn small_file_workloads_killed_anywhere_resume_to_the_same_tree() {
+    need_root!();
+    let profiles =
+        ["fs-drift --set weights.hardlink=1 --set weights.softlink=1", "fsfb", "git --set commits=500", "mail"];
+    profiles.into_iter().zip(3..).for_each(|(profile, seed)| survives_kills(profile, seed));
+}
+
+#[test]
+fn large_file_workloads_killed_anywhere_resume_to_the_same_tree() {
+    need_root!();
+    ["pvr", "refill --set size=100k..200k", "interleave"]
+        .into_iter()
+        .zip(7..)
+        .for_each(|(profile, seed)| survives_kills(profile, seed));
 }
 
 #[test]
@@ -87,7 +103,7 @@ fn a_power_cut_loses_nothing_that_a_resume_cannot_put_back() {
 fn ctrl_c_saves_a_partial_result_and_loses_nothing() {
     let scratch = Scratch::new();
     let out = scratch.join("result.json");
-    let plan = "--capacity 16M --churn 10000x --sync-every never";
+    let plan = "--capacity 16M --churn 400x --sync-every never";
     let child = age(scratch.path(), plan).words("--threads 2 --format json --out").arg(&out).spawn();
     wait_for_work(scratch.path());
     signal(&child, Signal::SIGINT);
