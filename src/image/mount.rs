@@ -15,7 +15,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use super::device::loop_backings;
-use super::{Device, Filesystem, Identity, identify, is_device};
+use super::{Device, Filesystem, identify, is_device};
 use crate::sys::loopdev::LoopDevice;
 use crate::text::show;
 
@@ -63,8 +63,8 @@ impl Mounted {
         if !backing.metadata()?.is_file() && !on_device {
             refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
         }
-        let Identity { filesystem, restored, .. } = match identity {
-            Some(identity) if is_own || read_only => identity,
+        let filesystem = match identity {
+            Some(identity) if is_own || read_only => identity.filesystem,
             None if read_only => refuse!("{name} is not an image of ext4, XFS or Btrfs"),
             _ => refuse!(
                 "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
@@ -84,10 +84,6 @@ impl Mounted {
         if filesystem == Filesystem::Xfs {
             // Images of one seed share a UUID.
             options.push("nouuid");
-        }
-        if filesystem == Filesystem::Btrfs && restored && read_only {
-            // The checksums are of data that the dump left out.
-            options.push("rescue=ignoredatacsums");
         }
         let mounted = Self { file: file.to_owned(), point, filesystem, flags, options: options.join(","), loop_device };
         mounted.attach()?;

@@ -46,7 +46,15 @@ fn a_restored_image_has_the_same_extents_and_free_space() {
         let original = layout(&image, filesystem);
         assert!(original.0.contains("small-59") && original.1.lines().count() > 1, "{original:?}");
         assert_eq!(layout(&copy, filesystem), original, "{filesystem}");
-        fsage("image run --read-only").arg(&copy).words("-- cmp -n 163840 a /dev/zero").ok();
+        let options = if filesystem == "btrfs" { "rescue=ignoredatacsums" } else { "defaults" };
+        fsage("image run --read-only --mount-options")
+            .arg(options)
+            .arg(&copy)
+            .words("-- cmp -n 163840 a /dev/zero")
+            .ok();
+        // The old files' read rate is never passed off as a disk's.
+        let timed = fsage("bench --test tree --repeat 1 --image").arg(&copy).run();
+        assert!((timed.stdout + &timed.stderr).contains("metadata dump"), "{filesystem}");
         shell_in(&copy, "echo new >new; sync -f .").ok();
         let check = match filesystem {
             "ext4" => "e2fsck -fn",
