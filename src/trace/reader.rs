@@ -64,9 +64,13 @@ impl<'a> Reader<'a> {
             to: Vec::new(),
         };
         let is_header = |cells: [&[u8]; 6]| {
-            cells.iter().zip(COLUMNS).all(|(cell, name)| cell.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+            cells.iter().zip(COLUMNS).all(|(cell, name)| cell.eq_ignore_ascii_case(name.as_bytes()))
         };
-        if !reader.next_row()? || !split(&mut reader.splitter, &reader.line, &mut reader.cells).is_some_and(is_header) {
+        let has_row = reader.next_row()?;
+        // A spreadsheet may have saved it with another separator.
+        let separator = reader.line.iter().find(|byte| b",;\t".contains(byte));
+        reader.splitter = csv_core::ReaderBuilder::new().delimiter(separator.copied().unwrap_or(b',')).build();
+        if !has_row || !split(&mut reader.splitter, &reader.line, &mut reader.cells).is_some_and(is_header) {
             return Err(reader.fault(&format!("a trace starts with the columns {}", COLUMNS.join(","))));
         }
         Ok(reader)
@@ -103,7 +107,12 @@ impl<'a> Reader<'a> {
             if self.line_number == 1 && self.line.starts_with("\u{feff}".as_bytes()) {
                 self.line.drain(..3);
             }
-            match self.line.iter().find(|byte| !byte.is_ascii_whitespace() && **byte != b',') {
+            if self.line.trim_ascii_end().contains(&b'\r') {
+                return Err(
+                    self.fault("a line ends in a bare carriage return: save the file with LF or CRLF line ends")
+                );
+            }
+            match self.line.iter().find(|byte| !byte.is_ascii_whitespace() && !b",;".contains(byte)) {
                 None => {}
                 Some(b'#') => self.read_comment().map_err(|message| self.fault(&message))?,
                 Some(_) => return Ok(true),
@@ -151,7 +160,7 @@ impl<'a> Reader<'a> {
         self.next_seq = Some(seq.wrapping_add(1));
         let kind = *Kind::ALL
             .iter()
-            .find(|known| kind.trim_ascii().eq_ignore_ascii_case(known.name().as_bytes()))
+            .find(|known| kind.eq_ignore_ascii_case(known.name().as_bytes()))
             .ok_or_else(|| format!("'{}' is not an operation", path::shown(kind)))?;
         decode(path, &mut self.path)?;
         decode(to, &mut self.to)?;
@@ -159,7 +168,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The first six cells of a line. Later ones are left for later versions.
+/// The first six cells of a line, without the spaces around them. Later ones are left for later versions.
 fn split<'c>(splitter: &mut csv_core::Reader, line: &[u8], cells: &'c mut [u8]) -> Option<[&'c [u8]; 6]> {
     let mut ends = [0_usize; 32];
     splitter.reset();
@@ -171,13 +180,15 @@ fn split<'c>(splitter: &mut csv_core::Reader, line: &[u8], cells: &'c mut [u8]) 
     }
     let cells = &*cells;
     (state == csv_core::ReadRecordResult::Record && count >= COLUMNS.len()).then(|| {
-        std::array::from_fn(|index| &cells[index.checked_sub(1).map_or(0, |before| ends[before])..ends[index]])
+        std::array::from_fn(|index| {
+            cells[index.checked_sub(1).map_or(0, |before| ends[before])..ends[index]].trim_ascii()
+        })
     })
 }
 
 /// An empty cell is zero.
 fn number(column: &str, cell: &[u8]) -> Result<u64, String> {
-    match cell.trim_ascii() {
+    match cell {
         b"" => Ok(0),
         digits => str::from_utf8(digits)
             .ok()

@@ -106,6 +106,8 @@ fn push_path(line: &mut Vec<u8>, path: &[u8]) {
     if !path.starts_with(b"-") && path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte)) {
         line.extend_from_slice(path);
     } else {
-        line.extend_from_slice(csv_path(path).replace(',', "%2C").replace('"', "%22").replace('#', "%23").as_bytes());
+        let cell = csv_path(path).replace(',', "%2C").replace('"', "%22").replace('#', "%23");
+        // A reader drops the spaces around a cell.
+        line.extend_from_slice(if cell.trim_ascii() == cell { cell } else { cell.replace(' ', "%20") }.as_bytes());
     }
 }

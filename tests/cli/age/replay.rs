@@ -56,6 +56,23 @@ fn a_hand_written_trace_keeps_any_name_and_resumes() {
 }
 
 #[test]
+fn a_trace_reads_alike_however_it_was_saved() {
+    let scratch = Scratch::new();
+    let (clean, copy) = (numbered(&["mkdir,d,0,0,", "create,d/a b%20,0,10,"]), scratch.join("copy.csv"));
+    let dry_run = |text: &str| fsage("replay --dry-run").arg(scratch.write("trace.csv", text));
+    let digest = dry_run(&clean).arg("--trace").arg(&copy).json()["digest"].clone();
+    for saved in [
+        clean.replace(',', ", "),
+        clean.replace(',', ";"),
+        clean.replace(',', "\t"),
+        std::fs::read_to_string(copy).unwrap(),
+    ] {
+        assert_eq!(dry_run(&saved).json()["digest"], digest, "{saved}");
+    }
+    dry_run(&clean.replace('\n', "\r")).refused("bare carriage return");
+}
+
+#[test]
 fn a_bad_trace_names_its_line_before_anything_is_written() {
     let scratch = Scratch::new();
     let start = ["mkdir,d,,,", "create,d/f,0,10,", "softlink,link,,,d"];
