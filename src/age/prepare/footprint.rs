@@ -23,10 +23,11 @@ impl Footprint {
     pub fn of(directory: &File) -> Result<Self> {
         let space = Space::of(directory)?;
         let filesystem = crate::mounts::containing(directory).map(|mount| mount.filesystem);
-        // Measured with df over 20,000 small files. Elsewhere the block size is only an I/O hint.
+        // Measured with df over 20,000 small files; XFS's allows for inode chunks that churn leaves part empty.
+        // Elsewhere the block size is only an I/O hint.
         let (block_size, file_overhead, directory_overhead) = match filesystem.as_deref() {
             Some("ext4" | "ext3" | "ext2") => (space.block_size, 31, space.block_size),
-            Some("xfs") => (space.block_size, 561, 1024),
+            Some("xfs") => (space.block_size, 768, 1024),
             Some("btrfs") => (space.block_size, 1085, 1085),
             Some("tmpfs") => (space.block_size, 0, 0),
             _ => (BLOCK, 512, BLOCK),
