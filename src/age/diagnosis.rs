@@ -29,10 +29,10 @@ pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) ->
         Some(_) => job.budget.bytes.saturating_mul(shards),
     };
     let others = space.used.saturating_sub(job.used_before.saturating_add(ours));
-    let has_blocks =
-        space.available > failure.length.saturating_mul(job.options.threads as u64).saturating_add(8 * MIB);
-    let is_btrfs = crate::mounts::containing(directory).is_some_and(|mount| mount.filesystem == "btrfs");
-    let available = format_bytes(space.available);
+    let btrfs_room = btrfs_data_room(directory);
+    let room = space.available.max(btrfs_room.unwrap_or(0));
+    let has_blocks = room > failure.length.saturating_mul(job.options.threads as u64).saturating_add(8 * MIB);
+    let available = format_bytes(room);
     let cause = if failure.errno == Errno::EDQUOT {
         "the disk quota is used up".to_owned()
     } else if space.free_inodes == Some(0) {
@@ -45,7 +45,7 @@ pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) ->
             "the filesystem is out of blocks, because someone else's data has grown by about {} since the run began",
             format_bytes(others)
         )
-    } else if has_blocks && is_btrfs {
+    } else if has_blocks && btrfs_room.is_some() {
         format!(
             "Btrfs has no room for metadata, though {available} is available for data; btrfs balance may free a chunk"
         )
@@ -69,4 +69,13 @@ pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) ->
     let newcomer = if job.fills_by_df() { others as f64 / space.capacity().max(1) as f64 } else { 0.0 };
     let fill = ((job.planned_fill(&fitting) + newcomer).min(job.budget.fill) * 100.0).floor() / 100.0;
     Ok(if fill > 0.0 { format!("{cause}. As things are, a new run would fit with --fill {fill}") } else { cause })
+}
+
+/// The free space in Btrfs's data chunks. df hides it, and shows none at all, once the metadata is full.
+fn btrfs_data_room(directory: &File) -> Option<u64> {
+    let uuid = crate::text::uuid(&crate::sys::btrfs::info(directory)?.id);
+    let figure = |name: &str| {
+        std::fs::read_to_string(format!("/sys/fs/btrfs/{uuid}/allocation/data/{name}")).ok()?.trim().parse::<u64>().ok()
+    };
+    figure("total_bytes")?.checked_sub(figure("bytes_used")?)
 }

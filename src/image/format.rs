@@ -40,8 +40,7 @@ impl Recipe {
     fn uuid(&self, purpose: &str) -> String {
         let mut bytes = Sha256::digest(format!("{purpose} {}", self.seed));
         bytes[..4].copy_from_slice(&UUID_PREFIX);
-        let hex = crate::text::hex(&bytes[..16]);
-        format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        crate::text::uuid(&std::array::from_fn(|index| bytes[index]))
     }
 
     /// Formats a file or a device. The caller has made sure that it may.

@@ -77,3 +77,15 @@ fn low_limits_on_open_files_and_file_size_are_handled() {
     fsage("clean").arg(scratch.path()).ok();
     assert!(limited("-f 1024").exits(1).stderr.contains("File too large"));
 }
+
+#[test]
+fn btrfs_out_of_metadata_is_not_taken_for_a_full_disk() {
+    need_root!();
+    let disk = Disk::new("btrfs", 160);
+    // Data chunks take the whole device, and stay because each is left half full. Then inline files take the metadata.
+    let script = "mkdir theirs && cd theirs && for n in $(seq 99); do fallocate -l 1M $n; done 2>/dev/null; sync -f .; \
+                  rm *[02468]; sync -f .; yes | split -a 5 -b 2000 2>/dev/null; sync -f .; yes | split -a 5 -b 2000 - y 2>/dev/null; true";
+    let message =
+        starved_by(&disk, "--capacity 8M --churn 0.8x --set sizes=[[0,20],[4096,1]] --sync-every 10%", script);
+    assert!(message.contains("Btrfs has no room for metadata"), "{message}");
+}
