@@ -1,4 +1,4 @@
-//! What benches/ and fuzz/ need of the crate. It is no interface.
+//! What benches/ and .fuzz/ need of the crate. It is no interface.
 
 pub mod fuzz;
 pub mod planner;
