@@ -10,6 +10,7 @@ mod cli;
 mod compare;
 mod console;
 mod data_dir;
+mod distinct;
 mod exec;
 mod filler;
 mod frag;

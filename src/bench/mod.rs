@@ -24,6 +24,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::console::{Console, Silent};
+use crate::distinct::distinct;
 use crate::error::{BadInput, Interrupted};
 use crate::latency::Recorder;
 use crate::result::{Env, RunResult, Warning};
@@ -150,7 +151,7 @@ pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result
     let (mut results, mut warnings) = (Vec::new(), Vec::new());
     // The tree is read first, as the aging left it.
     for belongs in [|test| test == Test::Tree, Test::uses_test_file, |test| test == Test::Files] {
-        let tests: Vec<Test> = distinct(tests).into_iter().filter(|&test| belongs(test)).collect();
+        let tests: Vec<Test> = distinct(tests.iter().copied()).into_iter().filter(|&test| belongs(test)).collect();
         if tests.is_empty() {
             continue;
         }
@@ -179,16 +180,6 @@ pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result
 fn is_out_of_space(error: &anyhow::Error) -> bool {
     (error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()))
         .any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
-}
-
-/// `values` in their order, each once.
-pub fn distinct<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
-    values
-        .iter()
-        .enumerate()
-        .filter(|&(index, value)| !values[..index].contains(value))
-        .map(|(_, &value)| value)
-        .collect()
 }
 
 #[cfg(test)]

@@ -147,6 +147,18 @@ impl TestResult {
     pub(super) fn summarised(self) -> Option<Self> {
         let each = |figure: fn(&Repeat) -> f64| self.repeats.iter().map(figure).collect::<Vec<_>>();
         let mib_per_s = each(Repeat::mib_per_s);
+        Self {
+            iops: median(&each(Repeat::iops))?,
+            files_per_s: median(&self.repeats.iter().filter_map(Repeat::files_per_s).collect::<Vec<_>>()),
+            seconds_per_gib: median(&each(Repeat::seconds_per_gib))?,
+            cpu_seconds: each(Repeat::cpu_seconds).iter().sum(),
+            ..self
+        }
+        .with_rates(mib_per_s)
+    }
+
+    /// Sets each repeat's rate, and their statistics. `None` if there are none.
+    pub fn with_rates(self, mib_per_s: Vec<f64>) -> Option<Self> {
         let summary = Summary::of(&mib_per_s)?;
         Some(Self {
             mib_per_s,
@@ -156,10 +168,6 @@ impl TestResult {
             min_mib_per_s: summary.min,
             max_mib_per_s: summary.max,
             ci95_mib_per_s: summary.interval,
-            iops: median(&each(Repeat::iops))?,
-            files_per_s: median(&self.repeats.iter().filter_map(Repeat::files_per_s).collect::<Vec<_>>()),
-            seconds_per_gib: median(&each(Repeat::seconds_per_gib))?,
-            cpu_seconds: each(Repeat::cpu_seconds).iter().sum(),
             ..self
         })
     }

@@ -6,10 +6,11 @@ use maud::Markup;
 
 use super::chart::{Axis, Mark, Series, Style, Unit, heat_map, plot};
 use super::layout::{powers_of, share_at, size_axis};
-use super::subjects::{Subject, distinct};
+use super::subjects::Subject;
 use crate::age::Sample;
 use crate::bench::TestResult;
 use crate::compare::Kind;
+use crate::distinct::distinct;
 use crate::plan::histogram::Histograms;
 
 /// Only the operations that took the most time get a chart over time.

@@ -2,7 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::subjects::{Collection, distinct};
+use super::subjects::Collection;
+use crate::distinct::distinct;
 use crate::result::{Env, Warning};
 
 const MOST_NAMED: usize = 4;

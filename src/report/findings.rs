@@ -1,9 +1,10 @@
 //! The results in sentences. Every claim about speed is `compare`'s.
 
 use super::chart::number;
-use super::subjects::{Collection, Subject, distinct};
+use super::subjects::{Collection, Subject};
 use crate::age::Stopped;
 use crate::compare::{self, Comparison, Input, Kind};
+use crate::distinct::distinct;
 use crate::result::Warning;
 use crate::units::{format_bytes, format_count, format_percent, format_seconds};
 

@@ -7,6 +7,7 @@ use super::chart::{Mark, STYLES, Series, Style};
 use crate::age::{AgeBody, Sample};
 use crate::bench::{BenchBody, TestResult};
 use crate::compare::{CompareBody, Input, Kind};
+use crate::distinct::distinct;
 use crate::frag::{FileSummary, FreeSummary, Scan};
 use crate::latency::{Latencies, Recorder};
 use crate::result::{RunResult, Saved};
@@ -193,15 +194,4 @@ impl Collection {
         }
         panels
     }
-}
-
-/// In the order of first appearance.
-pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -4,10 +4,11 @@ use maud::{Markup, html};
 
 use super::Lead;
 use super::chart::number;
-use super::subjects::{Collection, Subject, distinct, group_of};
+use super::subjects::{Collection, Subject, group_of};
 use crate::bench::TestResult;
 use crate::compare::figures::Unit;
 use crate::compare::{CompareBody, Difference, Verdict};
+use crate::distinct::distinct;
 use crate::units::or_unknown;
 
 /// More tests than this go on in another table, which repeats the layout figures.

@@ -3,9 +3,10 @@
 use maud::Markup;
 
 use super::chart::{Axis, Mark, Row, Spread, Style, Unit, plot, row_chart};
-use super::subjects::{Subject, distinct};
+use super::subjects::Subject;
 use crate::bench::TestResult;
 use crate::compare::{CompareBody, Kind};
+use crate::distinct::distinct;
 use crate::latency::LatencySummary;
 
 /// Fewer have no percentiles worth drawing.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::plan::Case;
 use super::treatment::Treated;
-use crate::bench::summary::{Summary, median};
+use crate::bench::summary::median;
 use crate::bench::{BenchBody, TestResult};
 use crate::latency::Recorder;
 use crate::result::{RunResult, Saved};
@@ -92,21 +92,9 @@ fn merge_tests(turns: &[&TestResult]) -> Option<TestResult> {
     }
     warnings.sort();
     warnings.dedup();
-    let (summary, typical) = (Summary::of(&mib_per_s)?, turns[middle(&mib_per_s)?]);
-    Some(TestResult {
-        median_mib_per_s: summary.median,
-        mean_mib_per_s: summary.mean,
-        stddev_mib_per_s: summary.deviation,
-        min_mib_per_s: summary.min,
-        max_mib_per_s: summary.max,
-        ci95_mib_per_s: summary.interval,
-        cpu_seconds: turns.iter().map(|turn| turn.cpu_seconds).sum(),
-        mib_per_s,
-        repeats,
-        fragments,
-        warnings,
-        ..typical.clone()
-    })
+    let typical = turns[middle(&mib_per_s)?].clone();
+    let cpu_seconds = turns.iter().map(|turn| turn.cpu_seconds).sum();
+    TestResult { cpu_seconds, repeats, fragments, warnings, ..typical }.with_rates(mib_per_s)
 }
 
 #[cfg(test)]

@@ -11,8 +11,9 @@ use clap::value_parser;
 use super::image_args::ImageArgs;
 use super::output::{LatencyArgs, OutputArgs};
 use super::terminal::Terminal;
-use crate::bench::{self, Bench, Options, Test, distinct};
+use crate::bench::{self, Bench, Options, Test};
 use crate::console::Console;
+use crate::distinct::distinct;
 use crate::error::Exit;
 use crate::filler::parse_compress_ratio;
 use crate::image::Access;
@@ -121,9 +122,9 @@ pub struct Args {
 impl Args {
     fn options(&self) -> Options {
         let options = Options {
-            tests: distinct(&self.test),
-            sizes: distinct(&self.size),
-            blocks: distinct(&self.block),
+            tests: distinct(self.test.iter().copied()),
+            sizes: distinct(self.size.iter().copied()),
+            blocks: distinct(self.block.iter().copied()),
             repeat: self.repeat,
             odirect: self.odirect,
             duration_seconds: self.duration.map(|duration| duration.as_secs_f64()),
