@@ -22,7 +22,7 @@ const KILL_AFTER: Duration = Duration::from_secs(10);
 /// The Debian package that holds `program`.
 fn package_of(program: &str) -> &str {
     match program {
-        "mkfs.ext4" | "e2image" | "e2label" | "e2fsck" | "e4defrag" => "e2fsprogs",
+        "mkfs.ext4" | "e2image" | "e2label" | "e2fsck" | "debugfs" | "e4defrag" => "e2fsprogs",
         "zdb" => "zfsutils-linux",
         "cp" => "coreutils",
         _ if program.contains("xfs") => "xfsprogs",

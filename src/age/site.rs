@@ -28,6 +28,11 @@ pub fn is_state_name(name: &str) -> bool {
     name == STATE || name.strip_prefix("state-").is_some_and(|index| index.parse::<u64>().is_ok())
 }
 
+/// Whether a run cannot go on without the contents of this file in `fsage-data`.
+pub fn describes_run(name: &str) -> bool {
+    name == AGREEMENT || is_state_name(name)
+}
+
 /// Whether fsage makes an entry of this name in `fsage-data`.
 pub fn is_own_name(name: &[u8]) -> bool {
     let Ok(name) = str::from_utf8(name) else { return false };

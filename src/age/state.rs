@@ -171,6 +171,11 @@ pub fn decode(bytes: &[u8]) -> Result<(u64, Checkpoint), String> {
         }
         Some(FORMAT_VERSION) if bytes.len() as u64 == SIZE => {}
         Some(FORMAT_VERSION) => return Err(damaged("it is cut short")),
+        _ if bytes.len() as u64 == SIZE && bytes.iter().all(|&byte| byte == 0) => {
+            return Err("is all zeros, as in an image that was saved without root. The tree is untouched: \
+                        to age it further, save the original again as root"
+                .to_owned());
+        }
         _ => return Err(damaged("its first line is not fsage's")),
     }
     let newest = bytes[HEAD..].chunks(SLOT).filter_map(whole_slot).max_by_key(|&(generation, _)| generation);

@@ -24,6 +24,8 @@ pub struct Device {
     pub is_btrfs: bool,
     /// A loop device that answers from its backing file's cache.
     pub is_cached_loop: bool,
+    /// Restored from a metadata dump, so that old files have blocks and no data.
+    pub is_restored: bool,
     /// A loop device's file, and where the filesystem starts in it.
     backing: Option<(File, u64)>,
     /// The last run of data found in that file. Finding its end can take a long search.
@@ -53,7 +55,9 @@ impl Device {
         // tmpfs accepts direct I/O, and is memory all the same.
         let in_memory = (backing.as_ref().and_then(|(file, _)| mounts::containing(file)))
             .is_some_and(|mount| matches!(mount.filesystem.as_str(), "tmpfs" | "ramfs"));
+        let node = mount.as_ref().filter(|_| sysfs.is_some()).and_then(|mount| File::open(&mount.source).ok());
         Self {
+            is_restored: node.as_ref().and_then(crate::image::identify).is_some_and(|identity| identity.restored),
             is_btrfs: mount.is_some_and(|mount| mount.filesystem == "btrfs"),
             is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
             sysfs,

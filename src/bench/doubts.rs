@@ -78,8 +78,8 @@ impl Doubts {
             self.raise(
                 "image_holes",
                 format!(
-                    "{share} of the data lies in holes of the image file, as after a restore from a metadata dump; \
-                     those reads return zeros without reaching a disk, so the rate is not a disk's"
+                    "{share} of the data lies in holes of the image file, or was left out of a metadata dump; \
+                     those reads return zeros and may reach no disk, so the rate is not a disk's"
                 ),
             );
         }

@@ -1,8 +1,10 @@
 //! How a test's files lie on the device, and how much of them a read would not find there.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use super::device::Device;
+use crate::sys::buffer::AlignedBuffer;
 use crate::sys::fiemap::{Extent, ExtentReader};
 
 /// Totals over files. All but `fragments` are bytes.
@@ -15,9 +17,15 @@ pub struct Layout {
     pub unwritten: u64,
     pub inline: u64,
     pub compressed: u64,
-    /// Written, says the filesystem, but a hole in the image file.
+    /// Written, says the filesystem, but a hole in the image file, or left out of a dump.
     pub hollow: u64,
     fragments: u64,
+}
+
+/// Whether the block at `offset` reads as zeros.
+fn is_blank(file: &File, offset: u64) -> bool {
+    let mut block = AlignedBuffer::new(4096);
+    file.read_at(&mut block, offset).is_ok_and(|length| block[..length].iter().all(|&byte| byte == 0))
 }
 
 impl Layout {
@@ -31,7 +39,8 @@ impl Layout {
             if length == 0 {
                 return;
             }
-            self.fragments += u64::from(previous.is_none_or(|previous| !extent.continues(&previous)));
+            let is_apart = previous.is_none_or(|previous| !extent.continues(&previous));
+            self.fragments += u64::from(is_apart && !extent.has(Extent::INLINE));
             previous = Some(*extent);
             if extent.has(Extent::UNWRITTEN) {
                 return;
@@ -41,6 +50,8 @@ impl Layout {
                 self.inline += length;
             } else if extent.has(Extent::ENCODED) {
                 self.compressed += length;
+            } else if device.is_restored && is_blank(file, extent.logical) {
+                self.hollow += length;
             } else if !extent.has(Extent::UNKNOWN) {
                 self.hollow += device.hollow_bytes(extent.physical, length);
             }
@@ -49,9 +60,10 @@ impl Layout {
         *total = total.saturating_add(size.saturating_sub(written));
     }
 
-    /// As filefrag counts them. Whether compressed extents adjoin cannot be known.
+    /// As `frag` counts them: inline data has no layout, and whether compressed extents adjoin cannot be known.
     pub fn fragments(&self) -> Option<u64> {
-        (self.unknown == 0 && self.compressed == 0).then_some(self.fragments)
+        let is_all_inline = self.inline > 0 && self.fragments == 0;
+        (self.unknown == 0 && self.compressed == 0 && !is_all_inline).then_some(self.fragments)
     }
 
     pub fn share(&self, bytes: u64) -> f64 {

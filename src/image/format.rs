@@ -51,7 +51,11 @@ impl Recipe {
                 self.run_mkfs(path, &self.uuid(&format!("{:?}", std::time::SystemTime::now())))
             }
             outcome => outcome,
+        }?;
+        if !super::identify(&std::fs::File::open(path)?).is_some_and(|identity| identity.made_by_fsage) {
+            refuse!("--mkfs-options must make a filesystem and leave its UUID alone, by which fsage knows its own");
         }
+        Ok(())
     }
 
     fn run_mkfs(&self, path: &Path, uuid: &str) -> Result<()> {

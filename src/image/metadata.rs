@@ -11,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::contents::{blank_ext4_journal, keep_run_state};
 use super::dump::{self, Header, Reader};
 use super::format::create_whole;
 use super::{Device, Filesystem, RESTORED_LABEL, identify, is_device};
@@ -21,7 +22,8 @@ use crate::tools;
 use crate::units::format_bytes;
 
 /// Saves an image file or a device, neither of which may be mounted.
-pub fn save(source: &Path, dump: &Path, console: &dyn Console) -> Result<Header> {
+/// As root, the files of `fsage-data` that `is_kept` names keep their contents.
+pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn Console) -> Result<Header> {
     let name = show(source);
     let opened = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(source);
     let mut file = opened.map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
@@ -44,6 +46,11 @@ pub fn save(source: &Path, dump: &Path, console: &dyn Console) -> Result<Header>
         let hollow = std::path::absolute(scratch.path().join("hollow"))?;
         console.progress(None, "reading the metadata");
         copy_metadata(header.filesystem, &std::path::absolute(source)?, &hollow, header.size)?;
+        if crate::sys::is_root() && (identity.made_by_fsage || !is_device(source)) {
+            // The mount takes the lock over.
+            file.unlock()?;
+            keep_run_state(source, &hollow, is_kept)?;
+        }
         dump::write(draft.as_file(), &header, &File::open(&hollow)?, console)
             .with_context(|| format!("cannot write {}", show(dump)))
     })?;
@@ -76,6 +83,9 @@ fn copy_metadata(filesystem: Filesystem, source: &Path, hollow: &Path, size: u64
     }?;
     let labelled = identify(&File::open(hollow)?).is_some_and(|identity| identity.restored);
     anyhow::ensure!(labelled, "{} was not unmounted cleanly: mount it once, then save it", show(source));
+    if filesystem == Filesystem::Ext4 {
+        blank_ext4_journal(hollow)?;
+    }
     Ok(())
 }
 

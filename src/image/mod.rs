@@ -1,6 +1,7 @@
 //! Filesystem images: made repeatably, and mounted so that nothing is left behind.
 
 pub mod contain;
+mod contents;
 mod device;
 mod dump;
 mod format;

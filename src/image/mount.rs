@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
@@ -27,6 +28,8 @@ const NO_TEXT: Option<&str> = None;
 pub enum Access {
     /// Allowed on any image, since not a byte of it can change.
     ReadOnly,
+    /// The same for a file. A device is mounted with no loop device to slow it, so the kernel may replay its journal.
+    TimedReads,
     /// Allowed only on an image that fsage made.
     ReadWrite,
 }
@@ -37,7 +40,7 @@ pub struct Mounted {
     filesystem: Filesystem,
     flags: MsFlags,
     options: String,
-    /// `None` when `file` is a block device itself.
+    /// `None` when `file` is a block device that is mounted directly.
     loop_device: Option<LoopDevice>,
 }
 
@@ -49,7 +52,7 @@ impl Mounted {
         if !crate::sys::is_root() {
             refuse!("mounting the image {name} needs root");
         }
-        let read_only = access == Access::ReadOnly;
+        let read_only = access != Access::ReadWrite;
         let backing = File::options()
             .read(true)
             .write(!read_only)
@@ -58,7 +61,6 @@ impl Mounted {
             .map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
         let identity = identify(&backing);
         let is_own = identity.is_some_and(|identity| identity.made_by_fsage);
-        // A device is mounted with no loop device between, so even a read-only mount could replay its journal.
         let on_device = is_own && is_device(file);
         if !backing.metadata()?.is_file() && !on_device {
             refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
@@ -70,8 +72,10 @@ impl Mounted {
                 "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
             ),
         };
-        let loop_device = if on_device {
+        if on_device {
             Device::claim(file)?;
+        }
+        let loop_device = if on_device && access != Access::ReadOnly {
             None
         } else {
             lock(&backing, &name)?;
@@ -98,8 +102,15 @@ impl Mounted {
             self.flags,
             Some(self.options.as_str()),
         )
-        .with_context(|| {
-            format!("cannot mount {} as {} with options '{}'", show(&self.file), self.filesystem.name(), self.options)
+        .map_err(|errno| {
+            let (name, filesystem) = (show(&self.file), self.filesystem.name());
+            anyhow::Error::new(errno).context(match errno {
+                Errno::EROFS if self.flags.contains(MsFlags::MS_RDONLY) => format!(
+                    "{name} was not unmounted cleanly, and a read-only mount cannot replay its journal \
+                     (`fsage image run` does, without --read-only)"
+                ),
+                _ => format!("cannot mount {name} as {filesystem} with options '{}'", self.options),
+            })
         })
     }
 
@@ -169,7 +180,12 @@ fn split_options(text: &str) -> (MsFlags, Vec<&str>) {
     let mut options = Vec::new();
     for option in text.split(',').map(str::trim) {
         match option {
-            "" | "defaults" | "rw" | "relatime" | "nodev" | "nosuid" => {}
+            "" | "defaults" | "rw" | "relatime" | "nodev" | "nosuid" | "loop" | "auto" | "noauto" | "nofail" => {}
+            "atime" => flags -= MsFlags::MS_NOATIME,
+            "diratime" => flags -= MsFlags::MS_NODIRATIME,
+            "exec" => flags -= MsFlags::MS_NOEXEC,
+            "dev" => flags -= MsFlags::MS_NODEV,
+            "suid" => flags -= MsFlags::MS_NOSUID,
             "ro" => flags |= MsFlags::MS_RDONLY,
             "noatime" => flags |= MsFlags::MS_NOATIME,
             "nodiratime" => flags |= MsFlags::MS_NODIRATIME,

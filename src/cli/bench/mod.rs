@@ -151,7 +151,8 @@ pub fn run(args: Args) -> Result<Exit> {
     args.output.check(&[args.latency.output()], image.as_slice())?;
 
     let new_image = image.filter(|image| image.symlink_metadata().is_err());
-    let (access, seed) = if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::ReadOnly, None) };
+    let (access, seed) =
+        if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::TimedReads, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
     let terminal = Terminal::new(args.output.quiet, false);
     if options.has(Test::Tree) {

@@ -67,3 +67,17 @@ fn a_device_in_use_is_refused() {
     let _stacked = Spare::over(&spare.path);
     refused(&spare.path);
 }
+
+#[test]
+fn a_scan_replays_no_journal_on_a_device() {
+    need_root!("xfs_io");
+    let scratch = Scratch::new();
+    let spare = Spare::over(&scratch.write("backing", vec![0; 32 << 20]));
+    fsage("image create --erase-device").arg(&spare.path).ok();
+    shell_in(&spare.path, "echo x >file; sync file; xfs_io -x -c shutdown \"$FSAGE_MOUNT\"").ok();
+    let before = fs::read(&spare.path).unwrap();
+    assert_eq!(fsage("frag --image").arg(&spare.path).json()["warnings"][0]["code"], "journal_not_replayed");
+    let looked = fsage("image run --read-only").arg(&spare.path).words("-- true").exits(1);
+    assert!(looked.stderr.contains("not unmounted cleanly"), "{}", looked.stderr);
+    assert!(fs::read(&spare.path).unwrap() == before);
+}

@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{fixture, new_image, shell_in};
-use crate::support::{FILESYSTEMS, Scratch, fsage, tool};
+use crate::support::{FILESYSTEMS, Scratch, fsage, tool, warning_codes};
 
 /// Leaves holes between files, then a file that has to thread through them.
 const SCATTER: &str = "
@@ -53,8 +53,11 @@ fn a_restored_image_has_the_same_extents_and_free_space() {
             .words("-- cmp -n 163840 a /dev/zero")
             .ok();
         // The old files' read rate is never passed off as a disk's.
-        let timed = fsage("bench --test tree --repeat 1 --image").arg(&copy).run();
-        assert!((timed.stdout + &timed.stderr).contains("metadata dump"), "{filesystem}");
+        for options in ["defaults", options] {
+            let timed =
+                fsage("bench --test tree --repeat 1 --mount-options").arg(options).arg("--image").arg(&copy).run();
+            assert!((timed.stdout + &timed.stderr).contains("metadata dump"), "{filesystem}");
+        }
         shell_in(&copy, "echo new >new; sync -f .").ok();
         let check = match filesystem {
             "ext4" => "e2fsck -fn",
@@ -62,6 +65,49 @@ fn a_restored_image_has_the_same_extents_and_free_space() {
             _ => "btrfs check",
         };
         tool(check).arg(&copy).ok();
+    }
+}
+
+#[test]
+fn a_restored_tree_can_be_materialized_and_aged_further() {
+    need_root!("e2image", "xfs_metadump", "btrfs-image");
+    for filesystem in FILESYSTEMS {
+        let scratch = Scratch::new();
+        let run = |words: &str| fsage(words).inside(scratch.path());
+        let image = new_image(&scratch, filesystem);
+        run("age --capacity 8M --churn 2x --sync-every never --image").arg(&image).ok();
+        run("image save").arg(&image).arg("dump").ok();
+        run("image restore dump copy.img").ok();
+        run("age --materialize --image copy.img").ok();
+        let timed = run("bench --test tree --repeat 1 --image copy.img").json();
+        assert!(!warning_codes(&timed).iter().any(|code| ["image_holes", "unwritten_extents"].contains(code)));
+        let further = |image: &Path| run("age --resume --churn 3x --image").arg(image).json()["digest"].clone();
+        assert_eq!(further("copy.img".as_ref()), further(&image), "{filesystem}");
+        run("verify --image copy.img").ok();
+    }
+}
+
+#[test]
+fn journalled_file_contents_stay_out_of_a_dump() {
+    need_root!("e2image");
+    let scratch = Scratch::new();
+    let image = new_image(&scratch, "ext4");
+    let script = "yes PRIVATE | head -c 100000 >file; sync -f .";
+    fsage("image run --mount-options data=journal,exec,atime,loop").arg(&image).words("-- sh -c").arg(script).ok();
+    fsage("image save").arg(&image).arg(scratch.join("dump")).ok();
+    fsage("image restore dump copy.img").inside(scratch.path()).ok();
+    tool("grep -q PRIVATE").arg(&image).ok();
+    tool("grep -q PRIVATE").arg(scratch.join("copy.img")).exits(1);
+}
+
+#[test]
+fn mkfs_options_that_disown_the_image_leave_none() {
+    need!("mkfs.ext4");
+    let scratch = Scratch::new();
+    for options in ["-U random", "-n"] {
+        let create = fsage("image create new.img --image-size 16M").arg(format!("--mkfs-options={options}"));
+        create.inside(scratch.path()).refused("--mkfs-options");
+        assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
     }
 }
 
