@@ -1,11 +1,13 @@
 //! Files that the user names for output.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flate2::read::GzDecoder;
 use nix::unistd::{AccessFlags, access};
 
 use crate::text::show;
@@ -15,20 +17,52 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// A name for something that the caller has open, which is added to and never replaced.
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|start| path.starts_with(start))
+}
+
+/// Catches a slip such as `--map *.mkv`, or `--out disk.img` for `--image disk.img`.
+fn holds_another_kind(flag: &str, path: &Path) -> bool {
+    let mut head = Vec::new();
+    if File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head)).is_err() || head.is_empty() {
+        return false;
+    }
+    match flag {
+        "--map" => !head.starts_with(b"\x89PNG"),
+        "--trace" if head.starts_with(b"\x1f\x8b") => {
+            let mut first = [0];
+            GzDecoder::new(&head[..]).read_exact(&mut first).is_ok() && first != *b"#"
+        }
+        _ => head.contains(&0),
+    }
+}
+
 /// Refuses, before any work is done, an output that could not be written.
 pub fn check(flag: &str, path: &Path) -> Result<()> {
     let name = show(path);
     let needs_write_access = match path.metadata().map(|metadata| metadata.file_type()) {
         Ok(kind) if kind.is_dir() => refuse!("{flag} {name} is a directory"),
         Ok(kind) if kind.is_block_device() => refuse!("{flag} {name} is a block device"),
-        Ok(kind) if kind.is_file() && crate::image::is_own(path) => refuse!("{flag} {name} is a filesystem image"),
-        Ok(kind) if !kind.is_file() => path,
+        Ok(kind) if !kind.is_file() || is_descriptor(path) => path,
+        Ok(_) if crate::image::is_own(path) => refuse!("{flag} {name} is a filesystem image"),
+        Ok(_) if holds_another_kind(flag, path) => {
+            refuse!("{flag} {name} exists, and is not the kind of file that {flag} writes: choose another name")
+        }
         _ if !folder_of(path).is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
             refuse!("{flag} {name}: no such directory")
         }
         _ => folder_of(path),
     };
     access(needs_write_access, AccessFlags::W_OK).map_err(|errno| bad_input!("{flag} {name}: {}", errno.desc()))
+}
+
+/// Refuses an output that the command could have read: `--out *.json`, with its name forgotten, takes the first input.
+pub fn check_not_input(flag: &str, path: Option<&Path>, is_input: impl Fn(&Path) -> bool) -> Result<()> {
+    if let Some(path) = path.filter(|path| path.is_file() && !is_descriptor(path) && is_input(path)) {
+        refuse!("{flag} {} is a result that this command reads: choose another name", show(path));
+    }
+    Ok(())
 }
 
 /// Checks every output, and refuses one that is also an input or another output.
@@ -63,21 +97,28 @@ impl Identity {
     }
 }
 
+fn open_to_append(path: &Path) -> std::io::Result<File> {
+    // Opened afresh, a redirected stream would have a position of its own, and the two would write over each other.
+    match path.to_str() {
+        Some("/dev/stdout") => std::io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        Some("/dev/stderr") => std::io::stderr().as_fd().try_clone_to_owned().map(File::from),
+        _ => File::options().append(true).open(path),
+    }
+}
+
 /// Opens an output that is written as the work goes.
 pub fn create(path: &Path) -> Result<File> {
-    File::create(path).with_context(|| format!("cannot create {}", show(path)))
+    let opened = if is_descriptor(path) { open_to_append(path) } else { File::create(path) };
+    opened.with_context(|| format!("cannot create {}", show(path)))
 }
 
 /// Replaces `path` so that a reader, or a crash, finds the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file())
-            || path.starts_with("/dev/fd")
-            || path == Path::new("/dev/stdout")
-        {
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) || is_descriptor(path) {
             // A rename would replace the pipe or device itself.
-            return File::options().append(true).open(path)?.write_all(content);
+            return open_to_append(path)?.write_all(content);
         }
         let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let permissions = existing.map_or(fs::Permissions::from_mode(0o666), |metadata| metadata.permissions());

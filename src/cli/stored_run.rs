@@ -1,7 +1,7 @@
 //! `fsage verify`, `fsage clean` and `fsage merge`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -137,6 +137,8 @@ pub fn merge(args: MergeArgs) -> Result<Exit> {
         }
         Ok((show(path), saved.decode::<AgeBody>()?))
     };
+    let is_shard = |out: &Path| read(&out.to_owned()).is_ok_and(|(_, result)| result.body.options.shard.is_some());
+    crate::outfile::check_not_input("--out", args.output.out.as_deref(), is_shard)?;
     let mut merged = age::merge(args.results.iter().map(read).collect::<Result<_>>()?)?;
     args.output.emit(&mut merged, summary::text, summary::csv_row)?;
     Ok(Exit::Done)

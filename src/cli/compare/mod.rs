@@ -37,6 +37,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit> {
     let paths: Vec<&Path> = std::iter::once(&args.baseline).chain(&args.others).map(PathBuf::as_path).collect();
     args.output.check(&[], &paths)?;
+    crate::outfile::check_not_input("--out", args.output.out.as_deref(), |out| Input::read_all(&[out]).is_ok())?;
     let mut result = compare::compare(&Input::read_all(&paths)?)?;
     args.output.emit(&mut result, text, |result| match result.body.kind {
         Kind::Bench => comparisons_csv(&result.body.comparisons),

@@ -40,10 +40,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit> {
     let paths: Vec<&Path> = args.results.iter().map(PathBuf::as_path).collect();
     crate::outfile::check_all(&[("-o", Some(&args.out))], &paths)?;
-    // `-o *.json`, with the page's name forgotten, would otherwise destroy the first result.
-    if args.out.is_file() && Saved::read(&args.out).is_ok() {
-        refuse!("-o {} is a result: give the page another name", show(&args.out));
-    }
+    crate::outfile::check_not_input("-o", Some(&args.out), |out| Saved::read(out).is_ok())?;
     let name = |path: &Path| {
         let is_unique = paths.iter().filter(|other| other.file_name() == path.file_name()).count() == 1;
         path.file_name().filter(|_| is_unique).map_or_else(|| show(path), show)

@@ -104,3 +104,23 @@ fn an_image_is_scanned_unchanged_even_after_a_crash() {
         assert!(fsage("frag --no-sync").arg(disk.image()).run().stderr.contains("To look inside"));
     }
 }
+
+#[test]
+fn outputs_replace_only_their_own_kind_and_add_to_streams() {
+    need_root!();
+    let disk = Disk::new("ext4", 32);
+    fs::write(disk.join("file"), "x").unwrap();
+    let run = |words: &str| fsage("frag mnt").words(words).inside(disk.scratch.path());
+    let (video, notes) = (disk.scratch.write("video", b"\x1aE\0\0"), disk.scratch.write("notes", "mine\n"));
+    for words in ["--per-file disk.img", "--out video", "--latency-log video", "--map video", "--map notes"] {
+        run(words).refused("choose another name");
+    }
+    assert_eq!(fs::read(video).unwrap(), b"\x1aE\0\0");
+    for _ in 0..2 {
+        run("--map map.png --out out.json --per-file rows.csv").ok();
+    }
+    let script = "\"$0\" frag mnt --per-file /dev/stdout >>notes; \"$0\" frag mnt --out /dev/stderr 2>>notes";
+    tool("sh -ec").arg(script).arg(env!("CARGO_BIN_EXE_fsage")).inside(disk.scratch.path()).ok();
+    let notes = fs::read_to_string(notes).unwrap();
+    assert!(notes.starts_with("mine\npath,") && notes.contains("Within files") && notes.contains("format_version"));
+}
