@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Input, Kind};
@@ -48,7 +48,17 @@ pub struct Figure {
     pub key: String,
     pub title: String,
     pub unit: Unit,
+    #[serde(serialize_with = "serialize_list")]
     pub values: Vec<Option<f64>>,
+}
+
+/// A whole number as an integer, as counts, bytes and nanoseconds are in every result.
+fn to_json(value: f64) -> Value {
+    if value as u64 as f64 == value { (value as u64).into() } else { value.into() }
+}
+
+fn serialize_list<S: Serializer>(values: &[Option<f64>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(values.iter().map(|value| value.map(to_json)))
 }
 
 type Row = (&'static str, &'static str, Unit);
@@ -83,6 +93,7 @@ const OF_LAYOUT: &[Row] = &[
     ("disk_estimate.seeks", "hard-disk seeks (estimate)", Unit::Count),
     ("disk_estimate.relative_speed", "hard-disk speed (estimate)", Unit::Share),
     ("free.bytes", "free space", Unit::Bytes),
+    ("free.unallocated_bytes", "unallocated space", Unit::Bytes),
     ("free.extents", "free extents", Unit::Count),
     ("free.mean", "mean free extent", Unit::Bytes),
     ("free.largest", "largest free extent", Unit::Bytes),
@@ -125,10 +136,6 @@ pub(super) fn read(kind: Kind, result: &RunResult<Value>) -> Values {
             values.extend(pick(OF_AGING, body));
             values.extend(body["fill"]["measured"].as_f64().map(|fill| ("fill".to_owned(), fill)));
         }
-    }
-    // Compressed files have no known layout, and a read of the few others says nothing of the whole tree.
-    if body["files"]["compressed"].as_u64() > body["files"]["count"].as_u64() {
-        values.retain(|key, _| !key.starts_with("disk_estimate.") && !key.starts_with("tree."));
     }
     for (operation, summary) in &result.latency {
         for (time, nanos) in LATENCIES.iter().zip([summary.p50_ns, summary.p99_ns, summary.max_ns]) {

@@ -37,6 +37,8 @@ pub struct FileSummary {
     pub empty: u64,
     pub inline: u64,
     pub compressed: u64,
+    /// Their sizes, before compression.
+    pub compressed_bytes: u64,
     pub pending: u64,
     pub fragment_counts: Vec<FragmentCount>,
     pub fragment_sizes: Vec<Bucket>,
@@ -66,6 +68,11 @@ impl FileSummary {
     /// The share of the data that is in fragmented files. A few large files can hold most of it.
     pub fn fragmented_data(&self) -> Option<f64> {
         ratio(self.fragmented_bytes, self.bytes)
+    }
+
+    /// Compressed files have no known layout, and a read of the few others says nothing of the whole tree.
+    pub fn is_mostly_compressed(&self) -> bool {
+        self.compressed_bytes > self.bytes
     }
 
     /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, up to the last that has any.
@@ -119,7 +126,10 @@ impl FileTally {
             State::Mapped => self.add_mapped(size, layout),
             State::Empty => self.summary.empty += 1,
             State::Inline => self.summary.inline += 1,
-            State::Compressed => self.summary.compressed += 1,
+            State::Compressed => {
+                self.summary.compressed += 1;
+                self.summary.compressed_bytes = self.summary.compressed_bytes.saturating_add(size);
+            }
             State::Pending => self.summary.pending += 1,
         }
     }

@@ -150,6 +150,7 @@ pub fn scan(
     let btrfs = crate::sys::btrfs::info(handle);
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let files = has_layouts.then(|| ledger.files.finish());
+    let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_compressed());
     let interrupted = crate::interrupt::requested();
     let body = Scan {
         verdict: verdict(files.as_ref(), free.as_ref()),
@@ -157,8 +158,8 @@ pub fn scan(
         block_size: space.block_size,
         fill: fill(space, btrfs.is_some() && on_one_device, free.as_ref()),
         addresses: if btrfs.is_some() { "logical" } else { "physical" }.to_owned(),
-        tree: has_layouts.then(|| ledger.reading.tree()),
-        disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| on_one_device),
+        tree: has_tree.then(|| ledger.reading.tree()),
+        disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| has_tree && on_one_device),
         extents: roots.is_one_file().then(|| listing::list(handle).ok()).flatten(),
         map: has_layouts.then(|| ledger.canvas.finish(free.is_some())),
         scanned: ledger.coverage,

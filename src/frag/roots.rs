@@ -89,7 +89,11 @@ impl Roots {
 }
 
 /// `--exclude`.
-pub struct Exclusions(GlobSet);
+pub struct Exclusions {
+    patterns: GlobSet,
+    /// The current directory with a final slash, if a pattern is absolute.
+    here: Option<Vec<u8>>,
+}
 
 impl Exclusions {
     pub fn new(patterns: &[String]) -> Result<Self> {
@@ -98,14 +102,19 @@ impl Exclusions {
             let glob = Glob::new(pattern.trim_start_matches("./").trim_end_matches('/'));
             set.add(glob.map_err(|error| bad_input!("--exclude {pattern}: {}", error.kind()))?);
         }
-        set.build().map(Self).map_err(|error| bad_input!("--exclude: {error}"))
+        let here = std::env::current_dir().ok().filter(|_| patterns.iter().any(|pattern| pattern.starts_with('/')));
+        Ok(Self {
+            patterns: set.build().map_err(|error| bad_input!("--exclude: {error}"))?,
+            here: here.map(|here| here.join("").into_os_string().into_encoded_bytes()),
+        })
     }
 
-    /// A pattern may match the name, the path below the root, or the whole path as shown.
+    /// A pattern may match the name, the path below the root, or the whole path, as shown or absolute.
     pub fn cover(&self, prefix: &[u8], below: &[u8]) -> bool {
-        let matches = |path: &[u8]| self.0.is_match(Path::new(std::ffi::OsStr::from_bytes(path)));
+        let matches = |path: &[u8]| self.patterns.is_match(Path::new(std::ffi::OsStr::from_bytes(path)));
         let name = || below.rsplit(|&byte| byte == b'/').next().unwrap_or(below);
         let whole = || [prefix.strip_prefix(b"./").unwrap_or(prefix), below].concat();
-        !self.0.is_empty() && (matches(name()) || matches(below) || matches(&whole()))
+        let matches_absolute = || self.here.as_ref().is_some_and(|here| matches(&[here, &whole()[..]].concat()));
+        !self.patterns.is_empty() && (matches(name()) || matches(below) || matches(&whole()) || matches_absolute())
     }
 }

@@ -4,7 +4,11 @@ use super::{FileSummary, FreeSummary};
 use crate::units::{format_bytes, format_count, format_percent, or_unknown};
 
 pub fn verdict(files: Option<&FileSummary>, free: Option<&FreeSummary>) -> String {
-    let about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);
+    let mut about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);
+    if let Some(files) = files.filter(|files| files.is_mostly_compressed() && files.count > 0) {
+        let bytes = format_bytes(files.compressed_bytes);
+        about_files += &format!(", but that leaves out most of the data: {bytes} in compressed files");
+    }
     match free {
         Some(free) => format!("{about_files}; {}.", about_free_space(free)),
         None => format!("{about_files}."),

@@ -36,8 +36,8 @@ fn fraggys_table_reads_alike_however_it_was_saved() {
     ] {
         scratch.write("saved", saved);
         let result = fsage("compare plain saved").inside(scratch.path()).json();
-        assert_eq!(figure(&result, "files.count"), &json!([1500.0, 1500.0]));
-        assert_eq!(figure(&result, "files.fragments"), &json!([1900.0, 1900.0]));
+        assert_eq!(figure(&result, "files.count"), &json!([1500, 1500]));
+        assert_eq!(figure(&result, "files.fragments"), &json!([1900, 1900]));
         assert_near(&figure(&result, "files.fragmented_share")[1], 0.2);
     }
     for row in ["1,1.200", "1,1,200", "1,-4", "1", "1,2.5"] {

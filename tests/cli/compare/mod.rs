@@ -72,20 +72,20 @@ fn what_else_differs_is_warned_of() {
     assert!(warning_codes(&fsage("compare").arg(&first).arg(same).json()).is_empty());
     let result = fsage("compare").arg(&first).arg(other).json();
     assert_eq!(warning_codes(&result), ["options_differ", "digests_differ", "machines_differ"]);
-    assert_eq!(figure(&result, "latency.create.p50_ns"), &json!([1000.0, 2000.0]));
-    assert_eq!(figure(&result, "free.score"), &json!([10.0, 20.0]));
+    assert_eq!(figure(&result, "latency.create.p50_ns"), &json!([10, 20]));
+    assert_eq!(figure(&result, "free.score"), &json!([10, 20]));
 }
 
 #[test]
-fn a_mostly_compressed_tree_gets_no_hard_disk_estimate() {
+fn unallocated_space_is_shown_in_whole_bytes_and_the_baseline_is_never_the_output() {
     let scratch = Scratch::new();
-    for (name, compressed) in [("plain", 0), ("packed", 90)] {
-        let body =
-            json!({"files": {"count": 100 - compressed, "compressed": compressed}, "disk_estimate": {"seeks": 4}});
-        save(&scratch, name, "frag", body);
-    }
-    let result = fsage("compare plain packed").inside(scratch.path()).json();
-    assert_eq!(figure(&result, "disk_estimate.seeks"), &json!([4.0, null]));
+    save(&scratch, "btrfs", "frag", json!({"free": {"bytes": 8, "unallocated_bytes": 4096}}));
+    save(&scratch, "ext4", "frag", json!({"free": {"bytes": 64}}));
+    save(&scratch, "baseline", "frag", json!({"free": {"bytes": 1}}));
+    let result = fsage("compare btrfs ext4 --out both").inside(scratch.path()).json();
+    assert_eq!(figure(&result, "free.unallocated_bytes").to_string(), "[4096,null]");
+    fsage("compare btrfs ext4 --out both").inside(scratch.path()).ok();
+    fsage("compare --out baseline btrfs ext4").inside(scratch.path()).refused("baseline is a result");
 }
 
 #[test]

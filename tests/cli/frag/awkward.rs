@@ -63,6 +63,8 @@ fn each_inode_counts_once_and_nothing_else_is_opened_or_touched() {
         let result = fsage("frag . --exclude").words(patterns).inside(disk.path()).json();
         assert_eq!(result["files"]["count"], count, "{patterns}");
     }
+    let absolute = fsage("frag . --exclude").arg(disk.join("a/plain")).inside(disk.path()).json();
+    assert_eq!(absolute["scanned"]["excluded"], 1);
     fsage("frag").arg(disk.join("fifo")).refused("not a directory or a regular file");
 }
 

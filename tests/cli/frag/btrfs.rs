@@ -43,6 +43,12 @@ fn compressed_and_inline_files_are_not_called_fragmented_or_whole() {
     assert!(result["files"]["layout_score"].is_null() && result["worst"][0].is_null());
     let first = &scan(disk.join("zeros"))["extents"][0];
     assert!(first["fragment"].is_null() && first["flags"][0] == "compressed");
+
+    tool("fallocate -l 8k").arg(disk.join("plain")).ok();
+    let result = scan(disk.path());
+    assert_eq!((number(&result["files"]["count"]), number(&result["files"]["compressed_bytes"])), (1, 4 << 20));
+    assert!(result["disk_estimate"].is_null() && result["tree"].is_null());
+    assert!(result["verdict"].as_str().unwrap().contains("4 MiB in compressed files"));
 }
 
 #[test]
