@@ -17,10 +17,17 @@ use rustix::fs::FileType;
 
 use crate::target::Target;
 use crate::text::show;
-use crate::walk::{list, open_directory, remove_tree};
+use crate::walk::{list, open_directory, remove_tree_while};
 
 pub const NAME: &str = "fsage-data";
 const MARKER: &CStr = c"made-by-fsage";
+
+/// Starts the name of whatever fsage makes here for a moment. It is no name that a user would choose.
+pub const SCRATCH_PREFIX: &str = "fsage-scratch-";
+
+pub fn scratch_name() -> String {
+    format!("{SCRATCH_PREFIX}{}", std::process::id())
+}
 
 pub struct DataDir {
     handle: OwnedFd,
@@ -113,7 +120,8 @@ impl DataDir {
             if !is_own(name.to_bytes()) {
                 strangers.push(path);
             } else if entry.kind == FileType::Directory {
-                files += remove_tree(&self.handle, name).with_context(|| format!("in {}", show(&path)))?;
+                let removed = remove_tree_while(&self.handle, name, || Ok(crate::interrupt::check()?));
+                files += removed.with_context(|| format!("in {}", show(&path)))?;
             } else {
                 unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)
                     .with_context(|| format!("cannot remove {}", show(&path)))?;

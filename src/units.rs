@@ -108,6 +108,11 @@ pub fn format_percent(fraction: f64) -> String {
 }
 
 /// What could not be measured reads as unknown, never as zero.
+/// A whole number as an integer, as counts, bytes and nanoseconds are in every result.
+pub fn number_to_json(value: f64) -> serde_json::Value {
+    if value as u64 as f64 == value { (value as u64).into() } else { value.into() }
+}
+
 pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "unknown".to_owned(), format)
 }

@@ -250,8 +250,14 @@ pub fn walk_guided(root: impl AsFd, guide: &mut impl Guide) -> Result<()> {
 
 /// Removes the directory `name` and all below it. Returns how many files went.
 pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u64> {
+    remove_tree_while(parent, name, || Ok(()))
+}
+
+/// The same, ending early if `go_on` fails.
+pub fn remove_tree_while<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, go_on: fn() -> Result<()>) -> Result<u64> {
     let mut files: u64 = 0;
     walk(open_directory(&parent, name)?, |step| {
+        go_on()?;
         let (entry, removed) = match step {
             Step::Enter => return Ok(()),
             Step::Leaf(entry, _) => {

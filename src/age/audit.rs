@@ -63,6 +63,12 @@ pub struct Differences {
     pub link_names: HashMap<usize, Vec<u8>>,
 }
 
+impl Differences {
+    pub fn count(&self) -> u64 {
+        (self.extra.len() + self.missing.len() + self.wrong_size.len()) as u64
+    }
+}
+
 struct Auditor<'a> {
     model: &'a Model,
     /// By the address of the node, which is smaller than its path.

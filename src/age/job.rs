@@ -54,8 +54,8 @@ pub struct Options {
 
 impl Options {
     /// Takes over what may change from one sitting of a run to the next.
-    pub fn adjust(&mut self, request: &Request) {
-        self.threads = request.threads.unwrap_or(self.threads).clamp(1, MOST_THREADS);
+    pub fn adjust(&mut self, request: &Request, style: Style) {
+        self.threads = request.threads.unwrap_or(self.threads).clamp(1, if style.ordered { 1 } else { MOST_THREADS });
         self.materialize |= request.materialize;
         self.trim |= request.trim;
         self.sample_every = request.sample_every.or(self.sample_every);
@@ -103,11 +103,15 @@ impl Job {
                 self.budget.plan_version
             );
         }
-        if let Some(encoded) = &self.options.replay {
-            let path = PathBuf::from(OsString::from_vec(decode_path(encoded.as_bytes()).unwrap_or_default()));
+        if let Some(path) = self.replayed_trace() {
             return Ok(Box::new(Replay::open(&path)?));
         }
         Ok(self.stored_profile(&[])?.workload)
+    }
+
+    pub fn replayed_trace(&self) -> Option<PathBuf> {
+        let encoded = self.options.replay.as_ref()?;
+        Some(OsString::from_vec(decode_path(encoded.as_bytes()).unwrap_or_default()).into())
     }
 
     pub fn stored_profile(&self, assignments: &[String]) -> Result<Profile> {

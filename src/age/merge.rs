@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::result::{AgeResult, Stopped, warn};
+use super::result::{AgeResult, fill_warning, warn};
 use super::watch::Sample;
 use crate::latency::Recorder;
 use crate::plan::{Budget, Findings};
@@ -36,6 +36,8 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     body.fill.planned = body.fill.planned.map(|sum| sum / count as f64);
     body.fill.measured =
         if body.options.capacity.is_some() { body.fill.measured.and(body.fill.planned) } else { body.fill.df };
+    let by_df = body.fill.df.zip(body.fill.planned).filter(|_| body.options.capacity.is_none());
+    merged.warnings.extend(by_df.and_then(|(df, planned)| fill_warning(df, planned)));
     body.history.samples.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     // These describe one shard's files, and do not add up.
     (body.files, body.simulated, body.history.rounds) = (None, None, Vec::new());
@@ -74,7 +76,7 @@ fn add(merged: &mut AgeResult, shard: AgeResult, index: u64) {
     if part.fill.df > sum.fill.df {
         (sum.fill.df, sum.free) = (part.fill.df, part.free);
     }
-    if sum.stopped == Stopped::Finished {
+    if part.stopped.severity() > sum.stopped.severity() {
         (sum.stopped, sum.error) = (part.stopped, part.error);
     }
     sum.fill.planned = sum.fill.planned.zip(part.fill.planned).map(|(one, other)| one + other);
@@ -101,11 +103,11 @@ fn check_complete(shards: &mut [(String, AgeResult)]) -> Result<()> {
                 options.backend,
                 options.dry_run,
             );
-            (terms, options.profile_keys.clone(), body.budget, body.epochs.clone())
+            (terms, result.env.filesystem.clone(), options.profile_keys.clone(), body.budget, body.epochs.clone())
         };
         if plan_of(result) != plan_of(first) {
             refuse!(
-                "{name} and {first_name} are not shards of one run: their shard count, profile, seed, budget, churn or backend differs"
+                "{name} and {first_name} are not shards of one run: their filesystem, shard count, profile, seed, budget, churn or backend differs"
             );
         }
         count = shard.count;

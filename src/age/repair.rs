@@ -26,7 +26,7 @@ pub fn restore(
     let model = audit::expected_tree(checkpoint, workload, console)?;
     let differences = audit::compare(&model, Some(tree))?;
     refuse_strangers(checkpoint, workload, &differences.extra)?;
-    let changes = differences.extra.len() + differences.missing.len() + differences.wrong_size.len();
+    let changes = differences.count();
 
     let settings = Settings { threads: 1, ..checkpoint.job.executor_settings(Style::default(), !checkpoint.tally.ops) };
     let mut executor = Executor::new(&settings, &Recorder::default())?;
@@ -37,7 +37,7 @@ pub fn restore(
     });
     crate::interrupt::check()?;
     mended.context("cannot put the tree back to its checkpoint")?;
-    Ok(changes as u64)
+    Ok(changes)
 }
 
 /// Frees space before it takes any.

@@ -11,6 +11,7 @@ use crate::result::{RunResult, Warning};
 use crate::simulate::Simulated;
 
 pub type AgeResult = RunResult<AgeBody>;
+use crate::units::format_percent;
 
 /// Why a run is not going on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +27,18 @@ pub enum Stopped {
     Interrupted,
     NoSpace,
     Error,
+}
+
+impl Stopped {
+    /// 0 for a finished run, 1 for a stop that was asked for, and more the worse it is.
+    pub fn severity(self) -> u8 {
+        match self {
+            Self::Finished => 0,
+            Self::Ops | Self::Duration | Self::Until => 1,
+            Self::Running | Self::Interrupted => 2,
+            Self::NoSpace | Self::Error => 3,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -114,6 +127,18 @@ pub fn warn(warnings: &mut Vec<Warning>, warning: Warning) {
     if !warnings.contains(&warning) {
         warnings.push(warning);
     }
+}
+
+pub fn fill_warning(df: f64, planned: f64) -> Option<Warning> {
+    const FILL_TOLERANCE: f64 = 0.02;
+    let cause = if df < planned {
+        "inline, compressed or punched data takes less than its size, or other data was removed"
+    } else {
+        "files cost more here than was budgeted, or other data has grown"
+    };
+    let message =
+        format!("df shows {} where the plan expects {}: {cause}", format_percent(df), format_percent(planned));
+    ((df - planned).abs() > FILL_TOLERANCE).then(|| Warning::new("fill_missed", message))
 }
 
 impl AgeResult {

@@ -36,13 +36,10 @@ pub fn describes_run(name: &str) -> bool {
 /// Whether fsage makes an entry of this name in `fsage-data`.
 pub fn is_own_name(name: &[u8]) -> bool {
     let Ok(name) = str::from_utf8(name) else { return false };
-    let numbered = |prefix: &str| {
-        name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
-    };
     [TREE, AGREEMENT].contains(&name)
         || is_state_name(name.strip_suffix(".new").unwrap_or(name))
-        || numbered("bench-")
-        || numbered("shards.new-")
+        || name.starts_with(data_dir::SCRATCH_PREFIX)
+        || name.strip_prefix("shards.new-").is_some_and(|index| index.parse::<u64>().is_ok())
 }
 
 /// The folders from `fsage-data` down to the tree.

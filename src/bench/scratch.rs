@@ -60,7 +60,7 @@ impl<'a> Scratch<'a> {
             Some(data_dir) => data_dir,
             unclaimed => unclaimed.insert(DataDir::claim(self.target)?),
         };
-        let first = format!("bench-{}", std::process::id());
+        let first = crate::data_dir::scratch_name();
         let names = std::iter::once(first.clone()).chain((1..1000).map(|number| format!("{first}-{number}")));
         let created = names.map(|name| create(data_dir, &name)).find(|made| !matches!(made, Err(Errno::EEXIST)));
         Ok(created.unwrap_or(Err(Errno::EEXIST)).map_err(std::io::Error::from)?)

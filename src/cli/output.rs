@@ -95,6 +95,10 @@ pub struct LatencyArgs {
     /// Stream a CSV row for every timed operation
     #[arg(long, value_name = "FILE")]
     pub latency_log: Option<PathBuf>,
+
+    /// Whether to add to a log that is there.
+    #[arg(skip)]
+    pub continues: bool,
 }
 
 impl LatencyArgs {
@@ -105,7 +109,7 @@ impl LatencyArgs {
 
     /// Runs `work` with a recorder that feeds the log, if one was asked for.
     pub fn record<Body>(&self, work: impl FnOnce(Recorder) -> Result<RunResult<Body>>) -> Result<RunResult<Body>> {
-        let log = self.latency_log.as_deref().map(LatencyLog::create).transpose()?;
+        let log = self.latency_log.as_deref().map(|path| LatencyLog::open(path, self.continues)).transpose()?;
         let mut result = work(Recorder::new(log.clone()))?;
         if let Some(Err(error)) = log.map(LatencyLog::finish) {
             result.warnings.push(Warning::new("latency_log_incomplete", format!("{error:#}")));

@@ -9,7 +9,7 @@ use super::age::{place, summary};
 use super::output::OutputArgs;
 use super::table::csv;
 use super::terminal::{Terminal, say};
-use crate::age::{self, AgeBody, VerifyBody};
+use crate::age::{self, AgeBody, Stopped, VerifyBody};
 use crate::error::Exit;
 use crate::image::Access;
 use crate::result::{RunResult, Saved};
@@ -141,5 +141,8 @@ pub fn merge(args: MergeArgs) -> Result<Exit> {
     crate::outfile::check_not_input("--out", args.output.out.as_deref(), is_shard)?;
     let mut merged = age::merge(args.results.iter().map(read).collect::<Result<_>>()?)?;
     args.output.emit(&mut merged, summary::text, summary::csv_row)?;
-    Ok(Exit::Done)
+    if let Some(error) = &merged.body.error {
+        say(&format!("A shard failed: {}", crate::text::printable(error)));
+    }
+    Ok(if merged.body.stopped.severity() > Stopped::Ops.severity() { Exit::Partial } else { Exit::Done })
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Input, Kind};
 use crate::result::RunResult;
-use crate::units::{format_bytes, format_count, format_nanos, format_percent, format_seconds};
+use crate::units::{format_bytes, format_count, format_nanos, format_percent, format_seconds, number_to_json};
 
 /// By key, which is the figure's path in its result. One that is unknown is absent.
 pub type Values = BTreeMap<String, f64>;
@@ -52,13 +52,8 @@ pub struct Figure {
     pub values: Vec<Option<f64>>,
 }
 
-/// A whole number as an integer, as counts, bytes and nanoseconds are in every result.
-fn to_json(value: f64) -> Value {
-    if value as u64 as f64 == value { (value as u64).into() } else { value.into() }
-}
-
 fn serialize_list<S: Serializer>(values: &[Option<f64>], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(values.iter().map(|value| value.map(to_json)))
+    serializer.collect_seq(values.iter().map(|value| value.map(number_to_json)))
 }
 
 type Row = (&'static str, &'static str, Unit);

@@ -14,8 +14,8 @@ use crate::units::MIB;
 use crate::walk::{list, open_directory, open_quietly};
 use crate::{data_dir, tools};
 
-/// Of a file that is kept. A state file is a quarter of it.
-const LARGEST_KEPT: u64 = MIB;
+/// Of a file that is kept, and more than any state file.
+const LARGEST_KEPT: u64 = 16 * MIB;
 const EXT4_LOG_BLOCK_SIZE_AT: u64 = 0x418;
 
 /// Under `data=journal` the journal holds files' contents. A clean one needs only its first block.

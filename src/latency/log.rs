@@ -1,7 +1,7 @@
 //! `--latency-log`: a CSV row for every timed operation.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -23,10 +23,17 @@ pub struct LatencyLog {
 }
 
 impl LatencyLog {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = Arc::new(Mutex::new(Ok(crate::outfile::create(path)?)));
+    /// With `continues`, a log that is there keeps its rows.
+    pub fn open(path: &Path, continues: bool) -> Result<Self> {
+        let earlier = || {
+            let (mut file, mut head) = (File::options().read(true).append(true).open(path).ok()?, [0; HEADER.len()]);
+            (file.read_exact(&mut head).is_ok() && head == HEADER).then_some(file)
+        };
+        let earlier = (continues && path.is_file()).then(earlier).flatten();
+        let header = if earlier.is_some() { &[] } else { HEADER };
+        let file = Arc::new(Mutex::new(Ok(earlier.map_or_else(|| crate::outfile::create(path), Ok)?)));
         let log = Self { file, path: path.to_owned(), origin: Instant::now() };
-        log.write(HEADER);
+        log.write(header);
         Ok(log)
     }
 

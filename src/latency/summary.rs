@@ -69,6 +69,19 @@ impl LatencySummary {
         })
     }
 
+    /// Rounds each latency to its leading `bits`, which makes the histogram smaller. The exact figures stay.
+    pub fn coarsen(&mut self, bits: u32) {
+        let Some(mut samples) = self.samples() else { return };
+        let fine = samples.histogram.clone();
+        samples.histogram.reset();
+        for bucket in fine.iter_recorded() {
+            let nanos = bucket.value_iterated_to();
+            let step: u64 = 1 << (u64::BITS - nanos.leading_zeros()).saturating_sub(bits);
+            samples.histogram.saturating_record_n(nanos / step * step + step / 2, bucket.count_at_value());
+        }
+        *self = Self::of(&samples);
+    }
+
     /// The latency at each of `quantiles`, or `None` without a histogram.
     pub fn quantiles(&self, quantiles: &[f64]) -> Option<Vec<u64>> {
         let samples = self.samples()?;

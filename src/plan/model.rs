@@ -72,6 +72,9 @@ impl Model {
     pub fn apply(&mut self, op: &Op<'_>) -> Checked<Effect> {
         let end = op.offset.checked_add(op.length).filter(|&end| end <= MAX_SIZE).ok_or("the range passes 1 EiB")?;
         match op.kind {
+            Kind::Sync | Kind::Mark | Kind::Remount if !op.path.is_empty() => {
+                return Err("this operation takes no path".to_owned());
+            }
             Kind::Sync | Kind::Mark => {}
             Kind::Remount if self.held_open.is_empty() => {}
             Kind::Remount => return Err("a file is still open".to_owned()),
@@ -156,6 +159,11 @@ impl Model {
             || matches!((self.inode_of(from), self.get(to)), (Ok(one), Some(&Node::File { inode })) if one == inode)
         {
             return Err(format!("{} and {} are the same file", shown(from), shown(to)));
+        }
+        if matches!(self.get(from), Some(Node::Symlink { .. }))
+            && path::link_text(from, b"") != path::link_text(to, b"")
+        {
+            return Err(format!("the symlink {} would point elsewhere from another depth", shown(from)));
         }
         let effect = if self.nodes.contains_key(to) { self.delete(to)? } else { Effect::NONE };
         if let Some(node) = self.detach(from) {

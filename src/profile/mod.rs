@@ -53,7 +53,13 @@ impl Profile {
     pub fn load(source: &Path, assignments: &[String]) -> Result<Self> {
         let mut warnings = Vec::new();
         let (name, keys) = match built_in(source) {
-            Some((name, text)) => (name.to_owned(), toml_form::parse(text, name)?),
+            Some((name, text)) => {
+                if source.is_file() || source.join("size_distribution.txt").exists() {
+                    let message = format!("the built-in {name} is used: for the one here, write ./{}", show(source));
+                    warnings.push(Warning::new("profile_shadowed", message));
+                }
+                (name.to_owned(), toml_form::parse(text, name)?)
+            }
             None if source.is_dir() => (encode_path(source), geriatrix::read(source, &mut warnings)?),
             None if source.exists() => {
                 let text = read_file(source, LARGEST_FILE)?;

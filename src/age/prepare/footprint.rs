@@ -10,7 +10,9 @@ use crate::space::Space;
 use crate::units::format_percent;
 
 /// The state file, `fsage-data` and the tree's root.
-const FIXED_COST: u64 = state::SIZE + 2 * BLOCK;
+fn fixed_cost(capacity: u64) -> u64 {
+    state::size_for(capacity) + 2 * BLOCK
+}
 
 pub struct Footprint {
     pub space: Space,
@@ -41,7 +43,10 @@ impl Footprint {
             refuse!("this filesystem does not report its size: give --capacity")
         };
         let whole = Budget::portable(self.space.capacity().min(crate::units::MAX_SIZE), fill);
-        let Some(bytes) = whole.bytes.checked_sub(self.space.used + runs * FIXED_COST).filter(|&bytes| bytes > 0)
+        let Some(bytes) = whole
+            .bytes
+            .checked_sub(self.space.used + runs * fixed_cost(whole.capacity / runs))
+            .filter(|&bytes| bytes > 0)
         else {
             refuse!(
                 "--fill {fill} is already passed: the filesystem is {} full. Raise --fill, or give --capacity to age a part of it",
@@ -59,6 +64,6 @@ impl Footprint {
         let rounding = self.block_size.saturating_sub(BLOCK) / 2;
         let overheads = (tally.live_files + tally.symlinks) * (self.file_overhead + rounding)
             + tally.directories * self.directory_overhead;
-        tally.live_bytes.saturating_add(overheads + FIXED_COST)
+        tally.live_bytes.saturating_add(overheads + fixed_cost(self.space.capacity()))
     }
 }

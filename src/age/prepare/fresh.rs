@@ -10,10 +10,10 @@ use crate::age::request::Request;
 use crate::age::result::{History, Stopped};
 use crate::age::shard::{AGREEMENT, Agreement, Terms};
 use crate::age::site::{self, Site, TREE};
-use crate::age::state::{Checkpoint, StateFile};
+use crate::age::state::{Checkpoint, OpenRound, StateFile};
 use crate::age::watch;
 use crate::console::Console;
-use crate::data_dir::DataDir;
+use crate::data_dir::{self, DataDir};
 use crate::latency::Latencies;
 use crate::plan::{Budget, Digest, Tally, Workload};
 use crate::profile::{self, Amount, Backend, Churn, Profile, SyncEvery};
@@ -46,7 +46,7 @@ impl Draft {
         options.backend = request.backend.unwrap_or(options.backend);
         options.compress_ratio = request.compress_ratio.unwrap_or(1.0);
         options.dedupe = request.dedupe.unwrap_or(0.0);
-        options.adjust(request);
+        options.adjust(request, draft.workload.style());
         let shapes_data = request.compress_ratio.is_some() || request.dedupe.is_some();
         if shapes_data && options.backend == Backend::Fallocate && !options.materialize {
             refuse!("--compress-ratio and --dedupe shape written data: add --backend write or --materialize");
@@ -166,28 +166,26 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     }
     let agreement = draft.agreement(Some(target))?;
     let mut job = draft.job(&agreement)?;
-    let mut outlook = Outlook::of(&job, &*draft.workload, console)?;
+    let mut outlook = Outlook::of(&job, &*draft.workload, 0, console)?;
     safety::check_room(&job, &outlook, target, &footprint)?;
     watch::check(request, &job, &outlook, target)?;
-    let concerns = safety::concerns(&job, &outlook, target, &footprint)?;
+    let concerns = safety::concerns(&job, &outlook, &Tally::default(), target, &footprint)?;
     concerns.as_deref().map_or(Ok(()), |plan| console.confirm(plan))?;
 
     let data = DataDir::claim(target)?;
     let state_name = site::state_name(request.shard);
     let mut settle = || {
-        if job.options.backend == Backend::Fallocate
-            && !safety::can_fallocate(&data, &format!("bench-{}-probe", std::process::id()))?
-        {
+        if job.options.backend == Backend::Fallocate && !safety::can_fallocate(&data, &data_dir::scratch_name())? {
             draft.warnings.push(fall_back_to_writes(request, &outlook, console)?);
             (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
-            let now = safety::concerns(&job, &outlook, target, &footprint)?;
+            let now = safety::concerns(&job, &outlook, &Tally::default(), target, &footprint)?;
             now.filter(|now| Some(now) != concerns.as_ref()).map_or(Ok(()), |plan| console.confirm(&plan))?;
         }
         if let Some(agreed) = request.shard.map(|shard| agreement.publish(&data, shard)).transpose()?
             && agreed != agreement
         {
             job = draft.job(&agreed)?;
-            outlook = Outlook::of(&job, &*draft.workload, console)?;
+            outlook = Outlook::of(&job, &*draft.workload, 0, console)?;
         }
         let first = Checkpoint {
             job: job.clone(),
@@ -198,6 +196,7 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
             materialized: false,
             latency: Latencies::new(),
             history: History::default(),
+            open_round: OpenRound::default(),
             warnings: draft.warnings.clone(),
         };
         anyhow::Ok((StateFile::create(&data, &state_name, &first)?, first))

@@ -6,6 +6,8 @@ mod outlook;
 mod resume;
 mod safety;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 pub use footprint::Footprint;
@@ -26,6 +28,17 @@ pub struct Prepared {
     pub(super) checkpoint: Checkpoint,
     pub(super) workload: Box<dyn Workload>,
     pub(super) outlook: Outlook,
+}
+
+impl Prepared {
+    pub fn is_resumed(&self) -> bool {
+        self.checkpoint.tally.ops > 0
+    }
+
+    /// The file that the run will read, which a resume does not name again.
+    pub fn replayed_trace(&self) -> Option<PathBuf> {
+        self.checkpoint.job.replayed_trace()
+    }
 }
 
 pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {

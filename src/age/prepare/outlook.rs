@@ -9,6 +9,8 @@ use crate::units::format_count;
 
 /// Past this many operations, a plan of known length that has filled twice over has shown its peak.
 const ENOUGH_OPS: u64 = 500_000;
+/// More than any filesystem does, so that `--duration` bounds a plan of unknown length.
+const MOST_OPS_A_SECOND: f64 = 1e6;
 const OPS_BETWEEN_POLLS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,8 +26,12 @@ pub struct Outlook {
 }
 
 impl Outlook {
-    pub fn of(job: &Job, workload: &dyn Workload, console: &dyn Console) -> Result<Self> {
+    /// `done` is the operations of earlier sittings.
+    pub fn of(job: &Job, workload: &dyn Workload, done: u64, console: &dyn Console) -> Result<Self> {
         let goal = job.epochs.last().copied().flatten();
+        let in_time = job.options.duration_seconds.filter(|_| goal.is_none());
+        let in_time = in_time.map(|seconds| done.saturating_add(ENOUGH_OPS.max((seconds * MOST_OPS_A_SECOND) as u64)));
+        let limit = job.options.ops.into_iter().chain(in_time).min();
         let mut outlook = Self { syncs: job.options.sync_every.is_some(), ..Self::default() };
         job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
             if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
@@ -40,8 +46,8 @@ impl Outlook {
                     return Err(Stop.into());
                 }
             }
-            // A trace is read to its end whatever --ops says, to find its damage.
-            if job.options.ops.is_some_and(|limit| after.ops > limit) {
+            // A trace is read to its end whatever the limit, to find its damage.
+            if limit.is_some_and(|limit| after.ops > limit) {
                 return if job.options.replay.is_some() { Ok(()) } else { Err(Stop.into()) };
             }
             outlook.observe(op.kind, after);

@@ -4,19 +4,22 @@ use anyhow::Result;
 
 use super::fresh::churn_of;
 use super::outlook::Outlook;
-use super::{Prepared, safety};
+use super::{Footprint, Prepared, safety};
 use crate::age::job::Job;
 use crate::age::request::Request;
 use crate::age::result::Stopped;
 use crate::age::site::Site;
 use crate::age::state::Checkpoint;
-use crate::age::{repair, watch};
+use crate::age::{audit, repair, watch};
 use crate::console::Console;
+use crate::plan::path;
 use crate::profile::{Backend, Churn, Profile};
 use crate::result::Warning;
 use crate::target::Target;
 use crate::text::{encode_path, printable};
 use crate::units::{format_bytes, format_count};
+
+const TREE_DIFFERS: &str = "tree_differs";
 
 pub fn prepare(
     request: &Request,
@@ -29,7 +32,9 @@ pub fn prepare(
     let workload = checkpoint.job.workload()?;
     let done = checkpoint.tally;
     let job = &mut checkpoint.job;
-    job.options.adjust(request);
+    // The questions at the start covered only what that sitting could do.
+    let was_limited = job.options.ops.is_some() || job.options.duration_seconds.is_some();
+    job.options.adjust(request, workload.style());
     if job.options.backend == Backend::Fallocate {
         // No data has been written yet, so its shape is still open.
         job.options.compress_ratio = request.compress_ratio.unwrap_or(job.options.compress_ratio);
@@ -45,16 +50,29 @@ pub fn prepare(
     if let Some(limit) = request.ops.filter(|&limit| limit <= done.ops && !checkpoint.finished) {
         refuse!("--ops {limit} counts from the start of the run, which has done {} already", done.ops);
     }
-    let outlook = Outlook::of(job, &*workload, console)?;
+    let outlook = Outlook::of(job, &*workload, done.ops, console)?;
     watch::check(request, job, &outlook, target)?;
-    let newly_written = match job.options.backend {
-        Backend::Write if new_goal.is_some() => outlook.churn_bytes.saturating_sub(done.churn_bytes),
-        Backend::Fallocate if request.materialize && !checkpoint.materialized => outlook.peak.live_bytes,
-        _ => 0,
-    };
-    safety::wear(job, newly_written).map_or(Ok(()), |plan| console.confirm(&plan))?;
+    let is_materializing =
+        job.options.materialize && job.options.backend == Backend::Fallocate && !checkpoint.materialized;
+    if new_goal.is_some() || (was_limited && !checkpoint.finished) || (is_materializing && request.materialize) {
+        let concerns = safety::concerns(job, &outlook, &done, target, &Footprint::of(&target.open()?)?)?;
+        concerns.map_or(Ok(()), |plan| console.confirm(&plan))?;
+    }
 
-    if !checkpoint.finished {
+    checkpoint.warnings.retain(|warning| warning.code != TREE_DIFFERS);
+    if checkpoint.finished {
+        let found = audit::compare(&audit::expected_tree(&checkpoint, &*workload, console)?, Some(&site.tree))?;
+        if let Some(stranger) = found.extra.first().filter(|_| is_materializing) {
+            refuse!("the tree holds {}, which fsage did not make: move it away", path::shown(&stranger.path));
+        }
+        if found.count() > 0 {
+            let message = format!(
+                "{} entries differ from the plan, whose counts this result gives: fsage verify lists them",
+                format_count(found.count())
+            );
+            checkpoint.warnings.push(Warning::new(TREE_DIFFERS, message));
+        }
+    } else {
         let repairs = repair::restore(&checkpoint, &*workload, &site.tree, console)?;
         if repairs > 0 || checkpoint.stopped == Stopped::Running {
             let message = format!(

@@ -16,7 +16,7 @@ use crate::age::job::Job;
 use crate::data_dir::{self, DataDir};
 use crate::exec::{Kernel, Storage};
 use crate::outfile::folder_of;
-use crate::plan::Stop;
+use crate::plan::{Stop, Tally};
 use crate::profile::Backend;
 use crate::space::Space;
 use crate::target::Target;
@@ -34,6 +34,10 @@ pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Foo
     let needed = footprint.bytes_for(&outlook.peak).max(if is_replay { 0 } else { job.budget.bytes });
     // A trace's overheads are a guess, and it may have been made to fill this very disk.
     let needed = if is_replay && job.budget.file_overhead > 0 { outlook.peak.live_bytes } else { needed };
+    // The first shard answers for all. Later ones find part of the space taken by their own run.
+    let is_first = target.path().join(data_dir::NAME).symlink_metadata().is_err();
+    let shards = job.options.shard.filter(|_| is_first).map_or(1, |shard| shard.count);
+    let needed = needed.saturating_mul(shards);
     if !job.fills_by_df() && space.capacity() > 0 && needed > space.available {
         let remedy = if is_replay { "use a larger filesystem" } else { "lower --capacity or --fill" };
         refuse!(
@@ -42,9 +46,7 @@ pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Foo
             format_bytes(space.available)
         );
     }
-    let shards = job.options.shard.map_or(1, |shard| shard.count);
-    let is_first = target.path().join(data_dir::NAME).symlink_metadata().is_err();
-    let inodes = (outlook.peak_inodes + OWN_INODES) * if is_first { shards } else { 1 };
+    let inodes = (outlook.peak_inodes + OWN_INODES) * shards;
     if let Some(free) = space.free_inodes.filter(|&free| free < inodes) {
         refuse!(
             "the plan needs {} inodes, but {name} has {} free: lower --fill or --capacity, or make the filesystem with more inodes",
@@ -55,16 +57,26 @@ pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Foo
     Ok(())
 }
 
-/// What the user must agree to first, if anything.
-pub fn concerns(job: &Job, outlook: &Outlook, target: &Target, footprint: &Footprint) -> Result<Option<String>> {
-    let taken = footprint.bytes_for(&outlook.peak).saturating_mul(job.options.shard.map_or(1, |shard| shard.count));
-    let writes_data = job.options.backend == Backend::Write || job.options.materialize;
+/// What the user must agree to, if anything, before the run goes on from `done`.
+pub fn concerns(
+    job: &Job,
+    outlook: &Outlook,
+    done: &Tally,
+    target: &Target,
+    footprint: &Footprint,
+) -> Result<Option<String>> {
+    let of_all_shards = |bytes: u64| bytes.saturating_mul(job.options.shard.map_or(1, |shard| shard.count));
+    let taken = of_all_shards(footprint.bytes_for(&outlook.peak).saturating_sub(footprint.bytes_for(done)));
+    let written = of_all_shards(match job.options.backend {
+        Backend::Write => outlook.churn_bytes.saturating_sub(done.churn_bytes),
+        Backend::Fallocate if job.options.materialize => outlook.peak.live_bytes,
+        Backend::Fallocate => 0,
+    });
     let crowding = match target.image() {
         None => crowding(&target.open()?, taken, target)?,
         // An image is sparse, so only written data takes room on the filesystem that holds it.
-        Some(image) if writes_data && image.file().is_file() => {
+        Some(image) if written > 0 && image.file().is_file() => {
             let metadata = image.file().metadata()?;
-            let written = if job.options.backend == Backend::Write { outlook.churn_bytes } else { taken };
             let growth = written.min(metadata.len().saturating_sub(metadata.blocks() * 512));
             let host = File::open(folder_of(&image.file().canonicalize()?))?;
             let available = Space::of(&host)?.available;
@@ -79,19 +91,9 @@ pub fn concerns(job: &Job, outlook: &Outlook, target: &Target, footprint: &Footp
         }
         Some(_) => None,
     };
-    let written = match job.options.backend {
-        Backend::Write => outlook.churn_bytes,
-        Backend::Fallocate if job.options.materialize => outlook.peak.live_bytes,
-        Backend::Fallocate => 0,
-    };
-    let all: Vec<String> = crowding.into_iter().chain(wear(job, written)).collect();
+    let wear = (written > TIB).then(|| format!("This run will write {}, which wears an SSD.", format_bytes(written)));
+    let all: Vec<String> = crowding.into_iter().chain(wear).collect();
     Ok((!all.is_empty()).then(|| all.join("\n")))
-}
-
-/// `written` is one shard's.
-pub fn wear(job: &Job, written: u64) -> Option<String> {
-    let written = written.saturating_mul(job.options.shard.map_or(1, |shard| shard.count));
-    (written > TIB).then(|| format!("This run will write {}, which wears an SSD.", format_bytes(written)))
 }
 
 fn crowding(directory: &File, taken: u64, target: &Target) -> Result<Option<String>> {

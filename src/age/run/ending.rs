@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::Run;
 use crate::age::diagnosis;
 use crate::age::materialize::materialize;
-use crate::age::result::{AgeBody, AgeResult, Stopped, warn};
+use crate::age::result::{AgeBody, AgeResult, Stopped, fill_warning, warn};
 use crate::age::watch::Cadence;
 use crate::error::Interrupted;
 use crate::exec::Failure;
@@ -18,9 +18,6 @@ use crate::profile::Backend;
 use crate::result::{RunResult, Warning};
 use crate::space::Space;
 use crate::text::encode_path;
-use crate::units::format_percent;
-
-const FILL_TOLERANCE: f64 = 0.02;
 
 /// What was measured after the last operation.
 #[derive(Default)]
@@ -157,15 +154,4 @@ fn settled_space(tree: &std::os::fd::OwnedFd, filesystem: Option<&str>) -> Resul
         }
     }
     Ok(space)
-}
-
-fn fill_warning(df: f64, planned: f64) -> Option<Warning> {
-    let cause = if df < planned {
-        "inline, compressed or punched data takes less than its size, or other data was removed"
-    } else {
-        "files cost more here than was budgeted, or other data has grown"
-    };
-    let message =
-        format!("df shows {} where the plan expects {}: {cause}", format_percent(df), format_percent(planned));
-    ((df - planned).abs() > FILL_TOLERANCE).then(|| Warning::new("fill_missed", message))
 }

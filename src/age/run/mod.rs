@@ -17,7 +17,7 @@ use super::prepare::{Outlook, Prepared};
 use super::request::Request;
 use super::result::{AgeResult, History, Stopped};
 use super::site::Site;
-use super::state::Checkpoint;
+use super::state::{Checkpoint, OpenRound};
 use super::watch::Round;
 use crate::console::Console;
 use crate::exec::Executor;
@@ -69,8 +69,6 @@ struct Run<'a> {
     /// The latencies up to the last sample, and those since.
     latencies: Recorder,
     interval: Recorder,
-    /// The time and the churn at the last mark.
-    round_start: (Duration, u64),
 }
 
 pub fn run(
@@ -92,7 +90,12 @@ pub fn run(
         outlook,
         executor: Executor::new(&job.executor_settings(style, checkpoint.tally.ops), &latencies)?,
         trace: request.trace.as_deref().map(|path| trace::Writer::create(path, &job.origin(style))).transpose()?,
-        pin: if job.options.threads == 1 || style.ordered { Pin::to_current_cpu() } else { Pin::default() },
+        // Shards share a machine's CPUs, and their layout does not repeat in any case.
+        pin: if job.options.threads == 1 && job.options.shard.is_none() {
+            Pin::to_current_cpu()
+        } else {
+            Pin::default()
+        },
         site: Some(site),
         position: Position::default(),
         settled: None,
@@ -106,7 +109,6 @@ pub fn run(
         sampler: sampling::Sampler::new(request, &checkpoint, &outlook),
         interval: latencies.fork(),
         latencies,
-        round_start: (Duration::ZERO, checkpoint.tally.churn_bytes),
         record: checkpoint,
     };
     let planned = schedule.run(&*workload, &mut run)?;
@@ -164,8 +166,8 @@ impl Run<'_> {
         let tree = self.site()?.tree.clone();
         self.executor.attach(&tree)?;
         if self.resumed.0.ops > 0 {
-            // The state must not go on saying "stopped" or "finished" once the tree moves.
-            self.record.stopped = Stopped::Running;
+            // The state must not go on saying "stopped" or "materialized" once the tree moves.
+            (self.record.stopped, self.record.materialized) = (Stopped::Running, false);
             self.save()?;
             self.site()?.state.flush()?;
         }
@@ -236,11 +238,16 @@ impl Run<'_> {
 
     fn end_round(&mut self) {
         let Tally { marks, churn_bytes, .. } = self.position.tally;
-        let (then, churn_then) = std::mem::replace(&mut self.round_start, (self.clock.aging(), churn_bytes));
-        let seconds = self.round_start.0.saturating_sub(then).as_secs_f64();
-        let write_seconds = self.executor.take_write_nanos() as f64 / 1e9;
-        Round { mark: marks, marks: 1, seconds, write_seconds, bytes: churn_bytes - churn_then }
-            .add_to(&mut self.record.history.rounds);
+        let next = OpenRound { start_seconds: self.seconds(), start_churn_bytes: churn_bytes, write_nanos: 0 };
+        let ended = std::mem::replace(&mut self.record.open_round, next);
+        let round = Round {
+            mark: marks,
+            marks: 1,
+            seconds: (next.start_seconds - ended.start_seconds).max(0.0),
+            write_seconds: ended.write_nanos.saturating_add(self.executor.take_write_nanos()) as f64 / 1e9,
+            bytes: churn_bytes.saturating_sub(ended.start_churn_bytes),
+        };
+        round.add_to(&mut self.record.history.rounds);
     }
 
     fn seconds(&self) -> f64 {
@@ -252,6 +259,8 @@ impl Run<'_> {
         let position = self.settled.as_ref().unwrap_or(&self.position);
         (self.record.tally, self.record.digest) = (position.tally, position.digest.hex());
         self.executor.hand_over_latencies(&mut self.interval);
+        let round = &mut self.record.open_round;
+        round.write_nanos = round.write_nanos.saturating_add(self.executor.take_write_nanos());
         self.record.latency = self.latencies.summary_with(&self.interval);
         let (seconds, before, history) = (self.seconds(), &self.resumed.1, &mut self.record.history);
         history.seconds = seconds;

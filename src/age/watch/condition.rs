@@ -31,11 +31,13 @@ impl Condition {
             .find_map(|comparison| Some((comparison, text.split_once(comparison.0)?)))
             .ok_or("write it as FIGURE>=NUMBER, with >=, <=, >, < or ==, and quote it for the shell")?;
         let number = threshold.trim().parse::<f64>().ok().filter(|number| number.is_finite());
+        let figure = figure.trim().to_lowercase();
+        let full_scale = if ["free.score", "files.e4defrag_score"].contains(&&*figure) { 100.0 } else { 1.0 };
         let threshold = number
-            .or(parse_fraction(threshold).ok())
+            .or(parse_fraction(threshold).ok().map(|share| share * full_scale))
             .or(parse_size(threshold).ok().map(|bytes| bytes as f64))
             .ok_or_else(|| format!("'{threshold}' is not a number, a percentage or a size"))?;
-        let condition = Self { figure: figure.trim().to_lowercase(), comparison, threshold };
+        let condition = Self { figure, comparison, threshold };
         if !matches!(condition.look_up(&every_figure()), Some(Value::Number(_) | Value::Null)) {
             return Err(format!(
                 "'{}' is not a sampled figure, such as free.score, free.largest, files.mean_fragments, \
@@ -85,6 +87,7 @@ mod tests {
         let holds = |text| Condition::parse(text).unwrap().holds(&sample);
         assert!(holds("free.score>=60") && holds("free.largest <= 1M") && holds("fill>49%"));
         assert!(!holds("free.score>60") && !holds("files.mean_fragments<9") && !holds("latency.create.p99_ns>0"));
+        assert!(holds("free.score>59%") && !holds("free.score>=61%"));
         for text in ["free.scor>=1", "free>=1", "free.score", "free.score>=high", "latency.fly.p99_ns>1"] {
             assert!(Condition::parse(text).is_err(), "{text}");
         }

@@ -34,13 +34,17 @@ impl Round {
             _ => rounds.push(self),
         }
         if rounds.len() > MOST_ENTRIES {
-            let join_pair = |pair: &[Self]| {
-                let mut joined = pair[0];
-                pair[1..].iter().for_each(|next| joined.join(next));
-                joined
-            };
-            *rounds = rounds.chunks(2).map(join_pair).collect();
+            *rounds = Self::join_pairs(rounds);
         }
+    }
+
+    pub fn join_pairs(rounds: &[Self]) -> Vec<Self> {
+        let join_pair = |pair: &[Self]| {
+            let mut joined = pair[0];
+            pair[1..].iter().for_each(|next| joined.join(next));
+            joined
+        };
+        rounds.chunks(2).map(join_pair).collect()
     }
 }
 

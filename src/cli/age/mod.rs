@@ -92,6 +92,9 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
             let _ = std::fs::remove_file(file);
         }
     })?;
+    let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
+    flags.output.check(&outputs, prepared.replayed_trace().as_deref().as_slice())?;
+    flags.latency.continues = prepared.is_resumed();
     let mut result = flags.latency.record(|recorder| age::run(prepared, &request, &target, recorder, &terminal))?;
     terminal.clear();
     flags.output.emit(&mut result, summary::text, summary::csv_row)?;

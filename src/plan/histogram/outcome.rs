@@ -1,16 +1,21 @@
 //! A profile's histograms beside those of the live files.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
     /// Bytes, a depth, or an age from 0 to 1.
+    #[serde(serialize_with = "serialize_bound")]
     pub bound: f64,
     /// The profile's share of the files.
     pub wanted: f64,
     /// The live files' share. `None` while there are none.
     pub got: Option<f64>,
     pub files: u64,
+}
+
+fn serialize_bound<S: Serializer>(bound: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    crate::units::number_to_json(*bound).serialize(serializer)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -107,3 +107,13 @@ fn sizes_above_a_tenth_of_the_budget_are_left_out_with_a_warning() {
     assert_eq!(result["histograms"]["size"][9]["files"], 0);
     assert!(number(&result["fill"]["planned"]) > 0.799);
 }
+
+#[test]
+fn a_built_in_that_hides_a_local_profile_says_so() {
+    let scratch = Scratch::new();
+    scratch.write("meyer/size_distribution.txt", "1\n4096 1\n");
+    let result = fsage("age --dry-run --capacity 64M --churn 1x --profile meyer").inside(scratch.path()).json();
+    assert!(crate::support::warning_codes(&result).contains(&"profile_shadowed"));
+    assert!(result["histograms"]["size"][1]["bound"].is_u64());
+    assert_eq!(planned("--profile interleave --capacity 64M --threads 4")["options"]["threads"], 1);
+}

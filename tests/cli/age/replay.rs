@@ -91,6 +91,8 @@ fn a_bad_trace_names_its_line_before_anything_is_written() {
         ("explode,d/f,0,0,", "not an operation"),
         ("create,x,0,many,", "not a whole number"),
         ("write,d/f,18446744073709551615,1,", "passes 1 EiB"),
+        ("sync,x/y,,,", "takes no path"),
+        ("rename,link,,,d/link", "from another depth"),
         ("create,x", "six cells"),
         ("create,50%,0,1,", "hex digits"),
     ] {

@@ -203,3 +203,56 @@ fn verify_lists_each_difference_and_resume_spares_a_stranger() {
         fsage("verify").arg(disk.path()).ok();
     }
 }
+
+#[test]
+fn a_round_and_a_latency_log_carry_over_a_stop() {
+    let (broken, unbroken) = (Scratch::new(), Scratch::new());
+    let plan = "--profile fsfb --set rounds=2 --set directories=10 --capacity 8M --sync-every never";
+    let log = broken.join("latencies.csv");
+    age(broken.path(), plan).words("--ops 60 --latency-log").arg(&log).ok();
+    let resumed = age(broken.path(), "--resume --latency-log").arg(&log).json();
+    let bytes = |run: &Value| run["rounds"].as_array().unwrap().iter().map(|round| number(&round["bytes"])).collect();
+    let expected: Vec<f64> = bytes(&age(unbroken.path(), plan).json());
+    assert_eq!(bytes(&resumed), expected);
+    let rows = std::fs::read_to_string(log).unwrap();
+    assert_eq!(
+        (rows.matches("start_ns").count(), &rows.matches(",create,").count().into()),
+        (1, &resumed["latency"]["create"]["count"])
+    );
+}
+
+#[test]
+fn a_resume_never_writes_over_the_trace_that_it_replays() {
+    let scratch = Scratch::new();
+    let trace = scratch.join("trace.csv");
+    fsage("age --dry-run --trace").arg(&trace).words(SMALL).ok();
+    let recorded = std::fs::read(&trace).unwrap();
+    fsage("replay --ops 20").arg(&trace).arg(scratch.path()).ok();
+    age(scratch.path(), "--resume --trace").arg(&trace).refused("would overwrite");
+    assert!(std::fs::read(&trace).unwrap() == recorded);
+}
+
+#[test]
+fn a_tree_that_moves_on_or_is_changed_is_not_passed_off_as_it_was() {
+    let scratch = Scratch::new();
+    let plan = "--capacity 8M --churn 4000x --sync-every 50% --sample-every 8M";
+    assert_eq!(age(scratch.path(), plan).words("--ops 300 --materialize").json()["materialized"], true);
+    let stopped = age(scratch.path(), "--resume --format json --on-sample").arg("kill -INT $PPID").exits(130).json();
+    assert_eq!(stopped["materialized"], false);
+
+    let finished = Scratch::new();
+    age(finished.path(), "--capacity 8M --churn 1x --sync-every never").ok();
+    let stranger = finished.write("fsage-data/tree/notes", "mine");
+    age(finished.path(), "--materialize").refused("holds notes, which fsage did not make");
+    assert!(warning_codes(&age(finished.path(), "--resume --format json").ok().json()).contains(&"tree_differs"));
+    assert_eq!(std::fs::read(stranger).unwrap(), b"mine");
+}
+
+#[test]
+fn the_state_grows_with_the_capacity() {
+    let scratch = Scratch::new();
+    let plan = "--capacity 4G --fill 0.002 --churn 0.004x";
+    age(scratch.path(), plan).words("--ops 50").ok();
+    assert_eq!(scratch.join("fsage-data/state").metadata().unwrap().len(), 1 << 20);
+    assert_eq!(age(scratch.path(), "--resume").json()["digest"], planned(plan)["digest"]);
+}

@@ -156,3 +156,32 @@ fn a_label_stays_text() {
     let row = csv::Reader::from_reader(row.as_bytes()).records().next().unwrap().unwrap();
     assert_eq!(&row[0], "'=cmd|\\u{1b}[2J,\"x\"");
 }
+
+#[test]
+fn a_resume_asks_about_what_the_start_did_not_cover() {
+    need_root!();
+    let disk = Disk::new("ext4", 64);
+    std::fs::write(disk.join("theirs"), "x").unwrap();
+    let unasked = |words: &str| fsage("age").arg(disk.path()).words(words);
+    unasked("--churn 1x --ops 10").ok();
+    unasked("--resume").refused("holds other data");
+    fsage("clean").arg(disk.path()).ok();
+    unasked("--capacity 16M --backend write --churn 2T --ops 5").ok();
+    unasked("--resume").refused("wears an SSD");
+    fsage("clean").arg(disk.path()).ok();
+    unasked("--capacity 128M --churn 1x --shard 0/8").refused("the plan needs");
+
+    let on_image = |words: &str| fsage("age --yes --image").arg(disk.join("sparse.img")).words(words);
+    on_image("--image-size 128M --churn 1x --sync-every never").ok();
+    on_image("--materialize").refused("the image would grow");
+}
+
+#[test]
+fn a_duration_bounds_the_check_of_an_endless_plan() {
+    let scratch = Scratch::new();
+    let plan = "--profile fsfb --capacity 8M --set rounds=1000000000 --set directories=10 --duration 0.2s";
+    assert_eq!(age(scratch.path(), plan).json()["stopped"], "duration");
+    let results = scratch.write("fsage-data/bench-2026/notes", "mine");
+    fsage("clean").arg(scratch.path()).exits(3);
+    assert!(results.exists());
+}

@@ -67,3 +67,25 @@ fn merge_refuses_what_is_not_one_run() {
     fsage("merge a c").inside(scratch.path()).refused("without --shard");
     fsage("age --dry-run --shard auto").refused("mpirun or srun");
 }
+
+#[test]
+fn a_failed_shard_and_a_stray_file_are_not_hidden() {
+    let scratch = Scratch::new();
+    let plan = "--capacity 8M --churn 1x --sync-every never --ops 50";
+    for index in 0..2 {
+        age(scratch.path(), plan).words(&format!("--shard {index}/2 --out {{shard}}")).inside(scratch.path()).ok();
+    }
+    fsage("merge --out 0 1").inside(scratch.path()).refused("0 is a result");
+    let mut second = crate::support::read_json(scratch.join("1"));
+    (second["stopped"], second["error"]) = ("no_space".into(), "the disk is full".into());
+    scratch.write("failed", second.to_string());
+    let merged = fsage("merge 0 failed --format json").inside(scratch.path()).exits(3).json();
+    assert_eq!((&merged["stopped"], &merged["error"]), (&second["stopped"], &second["error"]));
+    second["env"]["filesystem"] = "another".into();
+    scratch.write("elsewhere", second.to_string());
+    fsage("merge 0 elsewhere").inside(scratch.path()).refused("not shards of one run");
+
+    scratch.write("fsage-data/tree/stray", "");
+    let verified = fsage("verify --format json").arg(scratch.path()).exits(1).json();
+    assert_eq!(verified["extra"], serde_json::json!(["stray"]));
+}

@@ -186,7 +186,7 @@ fn ctrl_c_keeps_the_repeats_that_ended_and_removes_the_small_files() {
     let child =
         bench(disk.path(), "--test write,files --size 4k --files 2000 --fsync-every 1 --repeat 20 --format json")
             .spawn();
-    wait_until("the files test starts", || disk.join(format!("fsage-data/bench-{}", child.id())).exists());
+    wait_until("the files test starts", || disk.join(format!("fsage-data/fsage-scratch-{}", child.id())).exists());
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     let ran = Ran::from(child.wait_with_output().unwrap());
     let result = ran.json();

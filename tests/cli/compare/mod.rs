@@ -72,7 +72,7 @@ fn what_else_differs_is_warned_of() {
     assert!(warning_codes(&fsage("compare").arg(&first).arg(same).json()).is_empty());
     let result = fsage("compare").arg(&first).arg(other).json();
     assert_eq!(warning_codes(&result), ["options_differ", "digests_differ", "machines_differ"]);
-    assert_eq!(figure(&result, "latency.create.p50_ns"), &json!([10, 20]));
+    assert_eq!(figure(&result, "latency.create.p50_ns"), &json!([1000, 2000]));
     assert_eq!(figure(&result, "free.score"), &json!([10, 20]));
 }
 

@@ -5,12 +5,14 @@
 //! and only ever overwritten: a full disk cannot stop a checkpoint, and a
 //! checkpoint cannot move the layout.
 
+mod shrink;
+
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
@@ -29,15 +31,26 @@ use crate::latency::Latencies;
 use crate::plan::Tally;
 use crate::result::Warning;
 use crate::text::show;
+use crate::units::{KIB, MIB};
 
 const FORMAT_VERSION: u64 = 1;
 const HEAD_TEXT: &str = "fsage state version ";
 const HEAD: usize = 4096;
-const SLOT: usize = 126 * 1024;
 /// A slot is a SHA-256 of what follows, a generation, a length, and deflated JSON.
 const SLOT_HEAD: usize = 32 + 8 + 4;
 const LARGEST_JSON: u64 = 64 << 20;
-pub const SIZE: u64 = (HEAD + 2 * SLOT) as u64;
+/// The file's size is a power of two between these.
+pub const SMALLEST: u64 = 256 * KIB;
+const LARGEST: u64 = 4 * MIB;
+
+/// A larger disk means a longer run with more to record, and has the room.
+pub fn size_for(capacity: u64) -> u64 {
+    1 << (capacity / 4096).clamp(SMALLEST, LARGEST).ilog2()
+}
+
+fn slot_size(file_size: u64) -> usize {
+    (file_size as usize - HEAD) / 2
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -50,11 +63,22 @@ pub struct Checkpoint {
     pub materialized: bool,
     pub latency: Latencies,
     pub history: History,
+    #[serde(default)]
+    pub open_round: OpenRound,
     pub warnings: Vec<Warning>,
+}
+
+/// The round that the next mark will end.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OpenRound {
+    pub start_seconds: f64,
+    pub start_churn_bytes: u64,
+    pub write_nanos: u64,
 }
 
 pub struct StateFile {
     file: File,
+    size: u64,
     generation: u64,
     name: String,
 }
@@ -80,9 +104,9 @@ impl StateFile {
         let Some(file) = open_locked(data, name, access)? else { return Ok(None) };
         let name = show(data.path.join(name));
         let mut bytes = Vec::new();
-        (&file).take(SIZE).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        (&file).take(LARGEST).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
         let (generation, checkpoint) = decode(&bytes).map_err(|fault| bad_input!("the state file {name} {fault}"))?;
-        Ok(Some((Self { file, generation, name }, checkpoint)))
+        Ok(Some((Self { file, size: bytes.len() as u64, generation, name }, checkpoint)))
     }
 
     /// The file appears under its name only once it holds `first`.
@@ -90,7 +114,8 @@ impl StateFile {
         let draft = format!("{name}.new");
         let file =
             open_locked(data, &draft, OFlag::O_RDWR | OFlag::O_CREAT)?.context("the data folder has vanished")?;
-        let mut state = Self { file, generation: 0, name: show(data.path.join(name)) };
+        let size = size_for(first.job.budget.capacity);
+        let mut state = Self { file, size, generation: 0, name: show(data.path.join(name)) };
         let mut publish = || {
             if open_locked(data, name, OFlag::O_RDONLY)?.is_some() {
                 refuse!("another fsage has started a run in {}", show(&data.path));
@@ -110,16 +135,18 @@ impl StateFile {
         use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
         // Btrfs would put each checkpoint in new blocks. The others refuse the flag, or lack fallocate.
         let _ = ioctl_getflags(&self.file).and_then(|flags| ioctl_setflags(&self.file, flags | IFlags::NOCOW));
-        let _ = Kernel.allocate(self.file.as_fd(), 0, SIZE);
+        let _ = Kernel.allocate(self.file.as_fd(), 0, self.size);
         let mut bytes = format!("{HEAD_TEXT}{FORMAT_VERSION}\n").into_bytes();
-        bytes.resize(SIZE as usize, 0);
+        bytes.resize(self.size as usize, 0);
+        // A draft that a killed run left may be longer.
+        self.file.set_len(self.size)?;
         self.file.write_all_at(&bytes, 0)
     }
 
     /// The checkpoint is durable after the next sync of the filesystem.
     pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let slot = encode(checkpoint, self.generation + 1)?;
-        let offset = HEAD as u64 + self.generation % 2 * SLOT as u64;
+        let slot = encode(checkpoint, self.generation + 1, slot_size(self.size))?;
+        let offset = HEAD as u64 + self.generation % 2 * slot_size(self.size) as u64;
         self.file.write_all_at(&slot, offset).with_context(|| format!("cannot write a checkpoint to {}", self.name))?;
         self.generation += 1;
         Ok(())
@@ -130,31 +157,16 @@ impl StateFile {
     }
 }
 
-fn encode(checkpoint: &Checkpoint, generation: u64) -> Result<Vec<u8>> {
-    let deflate = |checkpoint: &Checkpoint| -> Result<Vec<u8>> {
-        let mut encoder = DeflateEncoder::new(vec![0; SLOT_HEAD], Compression::fast());
-        encoder.write_all(&serde_json::to_vec(checkpoint)?)?;
-        Ok(encoder.finish()?)
-    };
-    let mut slot = deflate(checkpoint)?;
-    let mut stride: usize = 1;
-    while slot.len() > SLOT {
-        if stride >= checkpoint.history.samples.len() {
-            bail!("the profile is too large for the state file");
-        }
-        stride *= slot.len().div_ceil(SLOT);
-        let mut thinned = checkpoint.clone();
-        thinned.history.samples = checkpoint.history.samples.iter().step_by(stride).cloned().collect();
-        let message = format!("the state file had room for one in {stride} of the samples before the resume");
-        thinned.warnings.push(Warning::new("samples_thinned", message));
-        slot = deflate(&thinned)?;
-    }
-    let length = (slot.len() - SLOT_HEAD) as u32;
-    slot[32..40].copy_from_slice(&generation.to_le_bytes());
-    slot[40..SLOT_HEAD].copy_from_slice(&length.to_le_bytes());
-    let checksum = Sha256::digest(&slot[32..]);
-    slot[..32].copy_from_slice(&checksum);
-    Ok(slot)
+fn deflate(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(&serde_json::to_vec(value)?)?;
+    Ok(encoder.finish()?)
+}
+
+fn encode(checkpoint: &Checkpoint, generation: u64, slot_size: usize) -> Result<Vec<u8>> {
+    let deflated = shrink::fit(checkpoint, slot_size - SLOT_HEAD)?;
+    let covered = [&generation.to_le_bytes()[..], &(deflated.len() as u32).to_le_bytes(), &deflated].concat();
+    Ok([Sha256::digest(&covered).as_slice(), &covered].concat())
 }
 
 /// The newest whole checkpoint, with its generation.
@@ -163,22 +175,24 @@ pub fn decode(bytes: &[u8]) -> Result<(u64, Checkpoint), String> {
     let version = bytes
         .strip_prefix(HEAD_TEXT.as_bytes())
         .and_then(|rest| str::from_utf8(rest.split(|&byte| byte == b'\n').next()?).ok()?.parse::<u64>().ok());
+    let size = bytes.len() as u64;
+    let is_whole = size >= SMALLEST && size.is_power_of_two();
     match version {
         Some(version) if version > FORMAT_VERSION => {
             return Err(format!(
                 "has format version {version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
             ));
         }
-        Some(FORMAT_VERSION) if bytes.len() as u64 == SIZE => {}
+        Some(FORMAT_VERSION) if is_whole => {}
         Some(FORMAT_VERSION) => return Err(damaged("it is cut short")),
-        _ if bytes.len() as u64 == SIZE && bytes.iter().all(|&byte| byte == 0) => {
+        _ if is_whole && bytes.iter().all(|&byte| byte == 0) => {
             return Err("is all zeros, as in an image that was saved without root. The tree is untouched: \
                         to age it further, save the original again as root"
                 .to_owned());
         }
         _ => return Err(damaged("its first line is not fsage's")),
     }
-    let newest = bytes[HEAD..].chunks(SLOT).filter_map(whole_slot).max_by_key(|&(generation, _)| generation);
+    let newest = bytes[HEAD..].chunks(slot_size(size)).filter_map(whole_slot).max_by_key(|&(generation, _)| generation);
     let (generation, deflated) = newest.ok_or_else(|| damaged("no checkpoint matches its checksum"))?;
     let mut json = Vec::new();
     DeflateDecoder::new(deflated)

@@ -1,0 +1,98 @@
+//! Makes a checkpoint fit its slot by giving up detail, so that no run ends for want of room to record it.
+
+use anyhow::{Result, bail};
+
+use super::{Checkpoint, deflate};
+use crate::age::watch::Round;
+use crate::result::Warning;
+
+/// The leading bits that a latency keeps at each step. The recorder has 11.
+const COARSER_BITS: [u32; 3] = [8, 6, 3];
+
+#[derive(Clone, Copy)]
+enum Part {
+    Samples,
+    Rounds,
+    Latencies,
+}
+
+/// The deflated checkpoint, in at most `room` bytes. Its largest part is halved until it fits.
+pub fn fit(whole: &Checkpoint, room: usize) -> Result<Vec<u8>> {
+    let mut deflated = deflate(whole)?;
+    if deflated.len() <= room {
+        return Ok(deflated);
+    }
+    let mut checkpoint = whole.clone();
+    let mut coarser = COARSER_BITS.iter().peekable();
+    while deflated.len() > room {
+        let Checkpoint { history, latency, warnings, .. } = &mut checkpoint;
+        let sizes = [
+            (Part::Samples, history.samples.len() > 1, deflate(&history.samples)?.len()),
+            (Part::Rounds, history.rounds.len() > 1, deflate(&history.rounds)?.len()),
+            (Part::Latencies, coarser.peek().is_some(), deflate(latency)?.len()),
+        ];
+        let largest = sizes.into_iter().filter(|&(_, can_shrink, _)| can_shrink).max_by_key(|&(.., size)| size);
+        let (code, kept) = match largest {
+            None => bail!("the profile is too large for the state file"),
+            Some((Part::Samples, ..)) => {
+                history.samples = std::mem::take(&mut history.samples).into_iter().step_by(2).collect();
+                ("samples_thinned", format!("{} of the {} samples", history.samples.len(), whole.history.samples.len()))
+            }
+            Some((Part::Rounds, ..)) => {
+                history.rounds = Round::join_pairs(&history.rounds);
+                ("rounds_joined", format!("the rounds only in {} groups", history.rounds.len()))
+            }
+            Some((Part::Latencies, ..)) => {
+                let bits = coarser.next().copied().unwrap_or_default();
+                latency.values_mut().for_each(|summary| summary.coarsen(bits));
+                ("latencies_coarsened", format!("the percentiles only to {:.1}%", 100.0 / f64::from(1_u32 << bits)))
+            }
+        };
+        let warning = Warning::new(code, format!("from before the resume, the state file had room for {kept}"));
+        // An earlier sitting's loss still stands.
+        let earlier = warnings.iter().skip(whole.warnings.len()).position(|other| other.code == code);
+        match earlier {
+            Some(index) => warnings[whole.warnings.len() + index] = warning,
+            None => warnings.push(warning),
+        }
+        deflated = deflate(&checkpoint)?;
+    }
+    Ok(deflated)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::time::Instant;
+
+    use super::*;
+    use crate::latency::{Recorder, Timed};
+
+    #[test]
+    fn wide_latencies_and_many_rounds_lose_detail_and_keep_their_totals() {
+        let mut stored = Vec::new();
+        let fixture = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-v1.gz")).unwrap();
+        flate2::read::GzDecoder::new(&fixture[..]).read_to_end(&mut stored).unwrap();
+        let (_, mut whole) = super::super::decode(&stored).unwrap();
+        let (mut recorder, now) = (Recorder::default(), Instant::now());
+        for number in 1..=100_000_u64 {
+            let noise = crate::plan::path::hash(&number.to_le_bytes(), 0);
+            recorder.record(Timed::Create, now, noise >> (32 + number % 20), 0, true);
+            let seconds = noise as f64 / 1e19;
+            Round { mark: number, marks: 1, seconds, write_seconds: 0.0, bytes: 1 }.add_to(&mut whole.history.rounds);
+        }
+        whole.latency = recorder.summary();
+
+        let deflated = fit(&whole, 12_000).unwrap();
+        assert!(deflated.len() <= 12_000);
+        let kept: Checkpoint = serde_json::from_reader(flate2::read::DeflateDecoder::new(&deflated[..])).unwrap();
+        assert_eq!(kept.history.rounds.iter().map(|round| round.bytes).sum::<u64>(), 100_000);
+        let mut resumed = Recorder::default();
+        resumed.absorb_saved(&kept.latency).unwrap();
+        let (before, after) = (&whole.latency["create"], &resumed.summary()["create"]);
+        assert_eq!((after.count, after.total_ns, after.max_ns), (before.count, before.total_ns, before.max_ns));
+        assert!((after.p90_ns.unwrap() as f64 / before.p90_ns.unwrap() as f64 - 1.0).abs() < 0.005);
+        let has = |code: &str| kept.warnings.iter().filter(|warning| warning.code == code).count() == 1;
+        assert!(has("rounds_joined") && has("latencies_coarsened"));
+    }
+}
