@@ -8,110 +8,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
 use rustix::fs::{SeekFrom, seek};
-use serde::Serialize;
 
-use super::step::Step;
-use crate::image::{self, Access, Device, Filesystem, Mounted, Recipe, contain};
-use crate::profile::{Keys, switch, whole};
+use super::disk_spec::DiskSpec;
+use super::plan::Case;
+use super::stamp::Stamp;
+use crate::image::{self, Access, Device, Mounted, contain};
 use crate::sys::child::die_with_parent;
 use crate::text::show;
 use crate::tools;
-use crate::units::{MIB, format_bytes, parse_nonzero_size};
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DiskSpec {
-    /// fsage formats and mounts it.
-    Own {
-        filesystem: Filesystem,
-        size: u64,
-        seed: u64,
-        mkfs_options: String,
-        mount_options: String,
-        sparse: bool,
-    },
-    Custom {
-        directory: Option<String>,
-        prepare: Option<String>,
-        remount: Option<String>,
-        release: Option<String>,
-    },
-}
-
-impl DiskSpec {
-    pub fn read(keys: &mut Keys, steps: &[Step]) -> Result<Self> {
-        let seed = keys.optional("seed", whole(0..=u64::MAX))?.unwrap_or(1);
-        let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
-        let (directory, prepare, remount, release) =
-            (text("directory")?, text("prepare")?, text("remount")?, text("release")?);
-        if directory.is_some() || prepare.is_some() {
-            if prepare.is_none() && steps.iter().any(|step| step.kind == "copy") {
-                return Err(keys.fault("directory", "a copy needs a prepare command, to make the fresh filesystem"));
-            }
-            return Ok(Self::Custom { directory, prepare, remount, release });
-        }
-        if let Some(key) = remount.map(|_| "remount").or(release.map(|_| "release")) {
-            return Err(keys.fault(key, "this needs prepare or directory as well"));
-        }
-        let spec = Self::Own {
-            filesystem: keys.get("filesystem", |text| {
-                let unknown = |_| format!("'{text}' is not ext4, xfs or btrfs; any other needs a prepare command");
-                Filesystem::from_str(text, true).map_err(unknown)
-            })?,
-            size: keys.optional("image_size", parse_nonzero_size)?.unwrap_or(Recipe::DEFAULT_SIZE),
-            seed,
-            mkfs_options: keys.optional("mkfs_options", names_no_file)?.unwrap_or_default(),
-            mount_options: keys.optional("mount_options", names_no_file)?.unwrap_or_default(),
-            sparse: keys.optional("sparse", switch)?.unwrap_or(false),
-        };
-        if let Some(Err(error)) = spec.recipe().map(|recipe| recipe.check()) {
-            return Err(keys.fault("image_size", error.to_string().trim_start_matches("--image-size ")));
-        }
-        Ok(spec)
-    }
-
-    pub fn recipe(&self) -> Option<Recipe> {
-        let Self::Own { filesystem, size, seed, ref mkfs_options, .. } = *self else { return None };
-        Some(Recipe {
-            filesystem,
-            size,
-            seed,
-            mkfs_options: mkfs_options.split_whitespace().map(str::to_owned).collect(),
-        })
-    }
-
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Own { filesystem, size, mkfs_options, mount_options, .. } => {
-                let options = [("mkfs", mkfs_options), ("mount -o", mount_options)];
-                let options = options.iter().filter(|(_, words)| !words.is_empty());
-                let options: String = options.map(|(tool, words)| format!(", {tool} {words}")).collect();
-                format!("{} of {}{options}", format_bytes(*size), filesystem.name())
-            }
-            Self::Custom { .. } => self.commands().join("; "),
-        }
-    }
-
-    pub fn commands(&self) -> Vec<String> {
-        let Self::Custom { directory, prepare, remount, release } = self else { return Vec::new() };
-        let lines = [("write in", directory), ("prepare:", prepare), ("remount:", remount), ("release:", release)];
-        lines.iter().filter_map(|(what, text)| Some(format!("{what} {}", text.as_ref()?))).collect()
-    }
-}
-
-/// mkfs would format a second device or file that its options named, and only the command line may choose one.
-fn names_no_file(options: &str) -> Result<String, String> {
-    let mut words = options.split_whitespace().chain(options.split([' ', '\t', '\n', ',', '=']));
-    match words.find(|word| word.contains('/') || Path::new(word).metadata().is_ok_and(|found| !found.is_dir())) {
-        Some(word) => Err(format!("'{word}' names a file or device, which a study may not; use a prepare command")),
-        None if ["UUID=", "LABEL="].iter().any(|form| options.contains(form)) => {
-            Err("a study may not name another device; use a prepare command".to_owned())
-        }
-        None => Ok(options.to_owned()),
-    }
-}
+use crate::units::MIB;
 
 pub struct Disk<'a> {
     pub spec: &'a DiskSpec,
@@ -121,15 +27,12 @@ pub struct Disk<'a> {
     /// The case's own folder of results.
     pub folder: PathBuf,
     variables: &'a [(String, String)],
+    stamp: Stamp,
 }
 
 impl<'a> Disk<'a> {
-    pub fn new(
-        spec: &'a DiskSpec,
-        folder: &Path,
-        device: Option<&Path>,
-        variables: &'a [(String, String)],
-    ) -> Result<Self> {
+    pub fn new(case: &'a Case, folder: &Path, device: Option<&Path>, stamp: Stamp) -> Result<Self> {
+        let (spec, variables) = (&case.disk, &case.variables[..]);
         let device = device.filter(|_| matches!(spec, DiskSpec::Own { .. }));
         let path = match spec {
             DiskSpec::Own { .. } => device.map_or_else(|| folder.join("disk.img"), Path::to_owned),
@@ -138,7 +41,7 @@ impl<'a> Disk<'a> {
             }
         };
         let (path, folder) = (std::path::absolute(path)?, std::path::absolute(folder)?);
-        Ok(Self { spec, path, on_device: device.is_some(), folder, variables })
+        Ok(Self { spec, path, on_device: device.is_some(), folder, variables, stamp })
     }
 
     pub fn is_image(&self) -> bool {
@@ -168,14 +71,29 @@ impl<'a> Disk<'a> {
         self.on_device
     }
 
-    pub fn exists(&self) -> bool {
-        self.path.exists()
+    /// Whether the filesystem that was made for this case has not been removed or replaced.
+    pub fn is_still_there(&self) -> Result<bool> {
+        match self.spec {
+            DiskSpec::Own { .. } if self.on_device => self.apart(|| self.stamp.is_on_device(&self.path)),
+            DiskSpec::Own { .. } => Ok(self.path.exists()),
+            DiskSpec::Custom { .. } => Ok(true),
+        }
+    }
+
+    /// Whether making either could destroy the other. What a prepare command uses cannot be known.
+    pub fn may_share_with(&self, other: &Self) -> bool {
+        let is_prepared = |disk: &Self| matches!(disk.spec, DiskSpec::Custom { prepare: Some(_), .. });
+        let place = |disk: &Self| fs::canonicalize(&disk.path).unwrap_or_else(|_| disk.path.clone());
+        place(self) == place(other) || (is_prepared(self) && is_prepared(other))
     }
 
     /// Makes an empty filesystem.
     pub fn make(&self) -> Result<()> {
         match (self.spec, self.spec.recipe()) {
-            (_, Some(recipe)) if self.on_device => Device::claim_to_erase(&self.path)?.format(&recipe),
+            (_, Some(recipe)) if self.on_device => {
+                Device::claim_to_erase(&self.path)?.format(&recipe)?;
+                self.visit(|root| self.stamp.put_on_filesystem(root))
+            }
             (_, Some(recipe)) => self.discard().and_then(|()| image::create(&self.path, &recipe)),
             (DiskSpec::Custom { directory, prepare, .. }, _) => {
                 if directory.is_none() {
@@ -233,13 +151,17 @@ impl<'a> Disk<'a> {
     /// Runs `work` on the freshly mounted filesystem, whose path it is given.
     pub fn visit<T: Send>(&self, work: impl FnOnce(&Path) -> Result<T> + Send) -> Result<T> {
         match self.spec {
-            // On a thread of its own, so that the user's commands never find themselves in a private namespace.
-            DiskSpec::Own { mount_options, .. } => std::thread::scope(|scope| {
-                let thread = scope.spawn(|| work(Mounted::new(&self.path, Access::ReadWrite, mount_options)?.path()));
-                thread.join().map_err(|_| anyhow!("the work on {} was lost", show(&self.path)))?
-            }),
+            DiskSpec::Own { mount_options, .. } => {
+                self.apart(|| work(Mounted::new(&self.path, Access::ReadWrite, mount_options)?.path()))
+            }
             DiskSpec::Custom { remount, .. } => self.run_hook("remount", remount).and_then(|()| work(&self.path)),
         }
+    }
+
+    /// Mounts are made on a thread of their own, so that the user's commands never land in a private namespace.
+    fn apart<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let outcome = std::thread::scope(|scope| scope.spawn(work).join());
+        outcome.map_err(|_| anyhow!("the work on {} was lost", show(&self.path)))?
     }
 
     /// The part of the filesystem at `root` that a treatment may change.

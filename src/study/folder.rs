@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::plan::{Case, Plan, slug};
+use super::stamp::Stamp;
 use crate::text::show;
 use crate::units::MIB;
 
@@ -26,8 +28,9 @@ pub struct Marker {
     pub study: String,
     /// The space of each empty filesystem, by the group that shares a budget and then by its description.
     pub available: BTreeMap<String, BTreeMap<String, u64>>,
-    /// The folder of the case that the device holds.
-    pub on_device: Option<String>,
+    /// Drawn when the folder is made, for the stamps of its cases.
+    #[serde(default)]
+    pub id: u32,
 }
 
 /// One case's.
@@ -93,13 +96,20 @@ impl Folder {
         if let Some(taken) = outputs.chain(foreign_cases).find(|output| output.symlink_metadata().is_ok()) {
             refuse!("{} exists and is not this study's: move it away, or choose another folder", show(taken));
         }
-        folder.marker.study.clone_from(&plan.source.name);
-        folder.save_marker().map_err(|error| bad_input!("{error:#}"))?;
+        if is_new {
+            folder.marker.study.clone_from(&plan.source.name);
+            folder.marker.id = RandomState::new().hash_one(std::process::id()) as u32;
+            folder.save_marker().map_err(|error| bad_input!("{error:#}"))?;
+        }
         Ok(folder)
     }
 
     pub fn save_marker(&self) -> Result<()> {
         store(&self.path.join(MARKER), &self.marker)
+    }
+
+    pub fn stamp(&self, case: &Case) -> Stamp {
+        Stamp::new(self.marker.id, &case.folder_name())
     }
 
     pub fn of(&self, case: &Case) -> PathBuf {

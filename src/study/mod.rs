@@ -5,6 +5,7 @@
 //! `summary` and `findings` read only the saved results.
 
 mod disk;
+mod disk_spec;
 mod file;
 mod findings;
 mod folder;
@@ -12,6 +13,7 @@ mod matrix;
 mod perform;
 mod plan;
 mod runner;
+mod stamp;
 mod step;
 mod summary;
 mod treatment;

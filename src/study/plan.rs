@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::disk::DiskSpec;
+use super::disk_spec::DiskSpec;
 use super::file::{Document, Source, items_of};
 use super::matrix::{self, Settings};
 use super::step::{self, Action, Step};

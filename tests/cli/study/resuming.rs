@@ -4,7 +4,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{figure, row, steps, study};
-use crate::support::{Scratch, read_json, tool, wait_until, warning_codes};
+use crate::image::device::Spare;
+use crate::support::{Scratch, fsage, read_json, tool, wait_until, warning_codes};
 
 const SMALL: &str = "[matrix]\nimage_size = '32M'\nchurn = '2x'\n";
 
@@ -68,4 +69,53 @@ fn a_timing_in_turns_that_failed_can_be_mended() {
     assert_eq!(run("1G").exits(3).json()["complete"], false);
     assert_eq!(run("64k").ok().json()["complete"], true);
     run("128k").refused("the study has changed");
+}
+
+/// Ages, and then fails unless the file `go` is in the case's folder.
+fn halting(size: &str) -> String {
+    let matrix =
+        format!("[matrix]\nfilesystem = ['ext4']\nimage_size = '{size}'\nsparse = true\nfill = 0.1\nchurn = '0.2x'\n");
+    format!("{matrix}{}", steps(&["age", "command\nrun = 'test -e \"$FSAGE_FOLDER/go\"'"]))
+}
+
+#[test]
+fn a_refusal_leaves_the_folder_as_it_was() {
+    need_root!();
+    let scratch = Scratch::new();
+    let run = || study(&scratch, &halting("128M")).arg("--yes");
+    run().exits(3);
+    let contents =
+        || (tool("ls -AR out").inside(scratch.path()).ok().stdout, read_json(scratch.join("out/fsage-study.json")));
+    let before = contents();
+    run().words("--set filesystem=ext4,btrfs").refused("the study has changed");
+    assert_eq!(contents(), before);
+    scratch.write("out/ext4/go", "");
+    run().ok();
+}
+
+#[test]
+fn a_refusal_leaves_the_device_as_it_was_and_another_filesystem_there_is_noticed() {
+    need_root!("losetup");
+    let scratch = Scratch::new();
+    tool("truncate -s 128M").arg(scratch.join("backing")).ok();
+    let spare = Spare::over(&scratch.join("backing"));
+    let run = |words: &str| study(&scratch, &halting("1G")).words(words).words("--yes --erase-device").arg(&spare.path);
+    let checksum = || tool("cksum").arg(&spare.path).ok().stdout;
+    run("").exits(3);
+    let before = checksum();
+    run("--set filesystem=ext4,btrfs").refused("'btrfs' would replace the filesystem that 'ext4' needs");
+    run("--set filesystem=btrfs,ext4 --set capacity=own").refused("would replace the filesystem");
+    run("--set filesystem=ext4,xfs").refused("too little for xfs");
+    assert_eq!(checksum(), before);
+    run("").exits(3);
+
+    // The same seed gives this filesystem the same UUID.
+    let other = || fsage("study study.toml -o other --yes --erase-device").arg(&spare.path).inside(scratch.path());
+    other().exits(3);
+    run("").refused("is gone");
+    scratch.write("other/ext4/go", "");
+    other().ok();
+    let before = checksum();
+    other().words("--set filesystem=ext4,btrfs").refused("would share a budget with 'ext4'");
+    assert_eq!(checksum(), before);
 }
