@@ -38,7 +38,7 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
     let with_latency = plan.columns.iter().any(|column| column.unit == Unit::Nanoseconds);
     for case in &plan.cases {
         let own: Vec<&Row> = rows.iter().filter(|row| row.case == case.name && !did(row, "simulate")).collect();
-        findings.extend(defragmenter_verdict(&own));
+        findings.extend(defragmenter_verdicts(&own));
         findings.extend(simulations(case, &own, rows));
         for (index, row) in own.iter().enumerate() {
             let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
@@ -172,11 +172,20 @@ fn description(row: &Row) -> Option<String> {
     Some(format!("{}: {share} of files are fragmented{}.", row.label, score.unwrap_or_default()))
 }
 
+/// One for each run of passes. The first goes by its case's name, and later ones by their first row's.
+fn defragmenter_verdicts(own: &[&Row]) -> Vec<String> {
+    let starts = (1..own.len()).filter(|&index| did(own[index], "defragment") && !did(own[index - 1], "defragment"));
+    let verdict = |(earlier, start): (usize, usize)| {
+        let passes: Vec<&Row> = own[start..].iter().copied().take_while(|row| did(row, "defragment")).collect();
+        let name = if earlier == 0 { &own[start].case } else { &own[start].label };
+        defragmenter_verdict(name, own[start - 1], &passes)
+    };
+    starts.enumerate().filter_map(verdict).collect()
+}
+
 /// Whether the defragmenter mended the files, and what that did to free space.
-fn defragmenter_verdict(own: &[&Row]) -> Option<String> {
-    let first = own.iter().position(|row| did(row, "defragment"))?;
-    let passes: Vec<&Row> = own[first..].iter().copied().take_while(|row| did(row, "defragment")).collect();
-    let (before, after) = (*own[..first].last()?, *passes.last()?);
+fn defragmenter_verdict(name: &str, before: &Row, passes: &[&Row]) -> Option<String> {
+    let after = *passes.last()?;
     let both = |key: &str| Some([figure(before, key)?, figure(after, key)?]);
     let [excess, excess_left] = both("files.mean_fragments")?.map(|mean| mean - 1.0);
     let [share, share_left] = both("files.fragmented_share")?.map(format_percent);
@@ -205,8 +214,7 @@ fn defragmenter_verdict(own: &[&Row]) -> Option<String> {
         _ => String::new(),
     };
     Some(format!(
-        "{}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.",
-        before.case,
+        "{name}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.",
         free_space.unwrap_or_default()
     ))
 }
@@ -279,10 +287,14 @@ mod tests {
         };
         let aged = row("aged", "age", &figures(3.0, 0.4, 30.0));
         let mended = row("defragmented", "defragment", &figures(1.5, 0.1, 45.0));
+        let freed = row("freed", "free", &figures(1.4, 0.1, 10.0));
+        let again = row("defragmented 2", "defragment", &figures(1.2, 0.1, 10.0));
+        let verdicts = defragmenter_verdicts(&[&aged, &mended, &freed, &again]);
         assert_eq!(
-            defragmenter_verdict(&[&aged, &mended]).unwrap(),
+            verdicts[0],
             "ext4: the defragmenter removed 75% of the excess fragments (files fragmented: 40.0% to 10.0%) \
              and left free space more fragmented (score 30.0 to 45.0). It took 2 s."
         );
+        assert!(verdicts[1].starts_with("ext4 / defragmented 2: the defragmenter removed 50%"), "{verdicts:?}");
     }
 }

@@ -1,5 +1,7 @@
 //! One `[[step]]` of a study, for one case.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -90,7 +92,8 @@ impl Step {
 
 /// `age_args` come from the case's settings.
 pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> Result<Vec<Step>> {
-    let mut steps = Vec::new();
+    let mut steps: Vec<Step> = Vec::new();
+    let mut taken = HashSet::new();
     let mut state = FIRST_STATE.to_owned();
     for table in tables {
         let mut keys = filled_in(table, settings)?;
@@ -106,17 +109,35 @@ pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> R
         }
         let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
         let (named, against, allocator) = (text("state")?, text("against")?, text("allocator")?);
-        if against.as_ref().is_some_and(|other| steps.iter().all(|step: &Step| step.state != *other)) {
+        if against.as_ref().is_some_and(|other| steps.iter().all(|step| step.state != *other)) {
             return Err(keys.fault("against", "no earlier step has that state"));
         }
-        // A simulation stands beside the disk's states, and is none of them.
-        let own_state = match allocator {
-            Some(allocator) => named.unwrap_or_else(|| format!("simulated {allocator}")),
-            None => {
-                state = named.or(leaves.map(str::to_owned)).unwrap_or(state);
-                state.clone()
+        let passes = keys.optional("passes", whole(1..=100))?;
+        // Rows are told apart by their states' names.
+        let is_taken = |name: &str| taken.contains(name);
+        let usual = allocator.as_ref().map(|allocator| format!("simulated {allocator}"));
+        let usual = usual.or(passes.map(|_| "last pass").or(leaves).map(str::to_owned));
+        let own_state = match (named, usual) {
+            (Some(named), None) if named == state => named,
+            (Some(named), _) if is_taken(&named) || (allocator.is_some() && named == state) => {
+                return Err(
+                    keys.fault("state", &format!("an earlier state is called '{named}' too: give each its own name"))
+                );
             }
+            (Some(named), _) => named,
+            (None, Some(usual)) => numbered(|number| format!("{usual} {number}"), &usual, is_taken),
+            (None, None) => state.clone(),
         };
+        let pass_name = |pass: u64| {
+            let usual = format!("pass {pass}");
+            numbered(|number| format!("{usual}, run {number}"), &usual, |name| is_taken(name) || name == own_state)
+        };
+        let pass_names: Option<Vec<String>> = passes.map(|passes| (1..=passes).map(pass_name).collect());
+        taken.extend(pass_names.iter().flatten().chain([&own_state]).cloned());
+        // A simulation stands beside the disk's states, and is none of them.
+        if allocator.is_none() {
+            state.clone_from(&own_state);
+        }
         let origin = table.get("args").map_or(&table.origin, |args| &args.origin).clone();
         let turns = keys.optional("turns", whole(1..=1000))?;
         let step = Step {
@@ -129,15 +150,17 @@ pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> R
             unless_settled: false,
             profile_digest: None,
         };
-        match keys.optional("passes", whole(1..=100))? {
-            Some(passes) => {
-                steps.extend(each_pass(&step, passes));
-                state = "last pass".to_owned();
-            }
+        match pass_names {
+            Some(names) => steps.extend(each_pass(&step, names)),
             None => steps.push(step),
         }
     }
     Ok(steps)
+}
+
+/// `usual`, or else the first of its numbered forms that is free.
+fn numbered(form: impl Fn(u64) -> String, usual: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    std::iter::once(usual.to_owned()).chain((2..).map(form)).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// A command takes variables from its environment, where no value can change its meaning.
@@ -196,10 +219,10 @@ fn overridden(case: &[String], step: Vec<String>) -> Vec<String> {
     [case.iter().filter(|word| !is_overridden(word)).cloned().collect(), step].concat()
 }
 
-/// The defragmenter and a scan, `passes` times at most.
-fn each_pass(step: &Step, passes: u64) -> impl Iterator<Item = Step> {
-    (1..=passes).flat_map(move |pass| {
-        let defragment = Step { state: format!("pass {pass}"), unless_settled: pass > 1, ..step.clone() };
+/// The defragmenter and a scan, once for each name at most.
+fn each_pass(step: &Step, names: Vec<String>) -> impl Iterator<Item = Step> {
+    names.into_iter().enumerate().flat_map(move |(earlier, state)| {
+        let defragment = Step { state, unless_settled: earlier > 0, ..step.clone() };
         let scan = Step { kind: "frag", action: Action::Frag(Vec::new()), ..defragment.clone() };
         [defragment, scan]
     })

@@ -24,6 +24,8 @@ fn a_bad_study_names_its_line_before_anything_is_made() {
         ("[[step]]\ndo = 'free'", 1, "share is missing"),
         ("[[step]]\ndo = 'trim'\nshare = 0.5", 3, "unknown key share"),
         ("[[step]]\ndo = 'trim'\nagainst = 'old'", 3, "no earlier step"),
+        ("[[step]]\ndo = 'trim'\n[[step]]\ndo = 'copy'\nstate = 'trimmed'", 5, "called 'trimmed' too"),
+        ("[[step]]\ndo = 'frag'\n[[step]]\ndo = 'trim'\n[[step]]\ndo = 'frag'\nstate = 'fresh'", 7, "its own name"),
         ("[[step]]\ndo = 'bench'\nargs = '--size huge'", 3, "'huge' is not a size"),
         ("[[step]]\ndo = 'bench'\nargs = '--size {size}'", 3, "{size} is not a key"),
         ("[[step]]\ndo = 'bench'\nargs = '--image other.img'", 3, "cannot be given here"),

@@ -63,3 +63,16 @@ fn set_changes_the_matrix_or_picks_among_cases() {
     assert_eq!(cases("compression --set filesystem=btrfs").len(), 5);
     assert_eq!(cases("compression --set case=ext4").len(), 1);
 }
+
+#[test]
+fn a_state_that_comes_again_is_numbered() {
+    let (passes, simulate) = ("defragment\npasses = 1", "simulate\nallocator = 'fat'");
+    let each = ["age", "defragment", "trim", "defragment", "frag", passes, passes, "frag", simulate, simulate];
+    let outline = study(&Scratch::new(), &steps(&each)).arg("--dry-run").ok().stdout;
+    let mut states: Vec<&str> = outline.lines().skip(1).map(|line| line.trim().split(':').next().unwrap()).collect();
+    states.dedup();
+    assert_eq!(
+        states.join("; "),
+        "aged; defragmented; trimmed; defragmented 2; pass 1; pass 1, run 2; last pass 2; simulated fat; simulated fat 2"
+    );
+}

@@ -32,7 +32,7 @@ fn a_failed_step_keeps_the_finished_ones_and_a_change_to_those_is_noticed() {
     for _ in 0..2 {
         let whole = run("true").ok().json();
         assert_eq!(row(&whole, "ext4 / aged"), row(&partial, "ext4 / aged"));
-        assert!(whole["complete"] == true && figure(&whole, "ext4 / treated", "files.count") > 0.0);
+        assert!(whole["complete"] == true && figure(&whole, "ext4 / treated 2", "files.count") > 0.0);
     }
     assert_eq!(fs::read_to_string(scratch.join("out/count")).unwrap(), "once\n");
     assert!(!scratch.join("out/ext4/disk.img").exists());
