@@ -1,12 +1,9 @@
 //! What a study's table shows, in sentences that claim no more than it does.
 
-use serde::{Deserialize, Serialize};
-
 use super::plan::{Case, Plan};
+use super::rates::{self, RateComparison};
 use super::summary::Row;
-use crate::compare::Difference;
 use crate::compare::figures::{Unit, layout_changes};
-use crate::stats::SIGNIFICANCE;
 use crate::units::{format_percent, format_seconds};
 
 /// A change in the free-space score, which runs from 0 to 100, that is worth a verdict.
@@ -21,18 +18,6 @@ const IMAGE_CAVEAT: &str = "Timings were taken on loop images, which show little
 const LOAD_CAVEAT: &str =
     "States were timed one after another, so a change in the machine's load reads as a difference.";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RateComparison {
-    pub baseline: String,
-    pub other: String,
-    pub key: String,
-    pub title: String,
-    #[serde(flatten)]
-    pub difference: Difference,
-    /// Whether the verdict stands after Holm's correction over the tests of these two rows.
-    pub claimed: bool,
-}
-
 pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<RateComparison>) {
     let (mut findings, mut details, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
     let with_latency = plan.columns.iter().any(|column| column.unit == Unit::Nanoseconds);
@@ -42,7 +27,7 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
         findings.extend(simulations(case, &own, rows));
         for (index, row) in own.iter().enumerate() {
             let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
-            let compared = compare_rates(baseline, row);
+            let compared = rates::compare(baseline, row);
             details.extend(difference(baseline, row, &compared, with_latency).map(|sentence| (index, sentence)));
             comparisons.extend(compared);
         }
@@ -96,35 +81,6 @@ fn is_only_state(case: &Case) -> bool {
     case.steps.iter().all(|step| step.state == case.steps[0].state)
 }
 
-fn compare_rates(baseline: &Row, row: &Row) -> Vec<RateComparison> {
-    let mut compared: Vec<RateComparison> = (row.rates.iter().filter(|rate| rate.comparable))
-        .filter_map(|rate| {
-            let old = baseline.rates.iter().find(|old| old.key == rate.key && old.comparable)?;
-            Some(RateComparison {
-                baseline: baseline.label.clone(),
-                other: row.label.clone(),
-                key: rate.key.clone(),
-                title: rate.title.clone(),
-                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s),
-                claimed: false,
-            })
-        })
-        .collect();
-    let p_values: Vec<f64> = compared.iter().map(|one| one.difference.mann_whitney_p.unwrap_or(1.0)).collect();
-    for (one, stands) in compared.iter_mut().zip(holm(&p_values)) {
-        one.claimed = stands && one.difference.claim().is_some();
-    }
-    compared
-}
-
-/// Which p-values stay significant when they are judged together.
-fn holm(p_values: &[f64]) -> Vec<bool> {
-    let mut rising = p_values.to_vec();
-    rising.sort_by(f64::total_cmp);
-    let first_failure = (0..rising.len()).find(|&rank| rising[rank] * (rising.len() - rank) as f64 >= SIGNIFICANCE);
-    p_values.iter().map(|&p| first_failure.is_none_or(|rank| p < rising[rank])).collect()
-}
-
 fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_latency: bool) -> Option<String> {
     let mut parts: Vec<String> = Vec::new();
     parts.extend(figure(row, "space_saved").map(|share| format!("space saved is {}", format_percent(share))));
@@ -140,15 +96,7 @@ fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_laten
     }
     parts.extend(layout_changes(&baseline.figures, &row.figures));
     parts.extend(latency_changes(baseline, row).filter(|_| with_latency));
-    let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
-        .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
-        .collect();
-    let timings = match (claims.len(), compared.len() - claims.len()) {
-        (0, 0) => String::new(),
-        (0, _) => " No difference in speed was shown.".to_owned(),
-        (_, 0) => format!(" Timed: {}.", claims.join(", ")),
-        (_, rest) => format!(" Timed: {}; no difference was shown in {rest} more.", claims.join(", ")),
-    };
+    let timings = rates::sentences(compared);
     let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
     let layout = if parts.is_empty() { String::new() } else { format!(" {}.", parts.join(", ")) };
     (!parts.is_empty() || !timings.is_empty()).then(|| format!("{}, against {against}:{layout}{timings}", row.label))
@@ -238,7 +186,6 @@ fn simulations(case: &Case, own: &[&Row], rows: &[Row]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::summary::Rate;
     use super::*;
 
     fn row(state: &str, step: &str, figures: &[(&str, f64)]) -> Row {
@@ -250,34 +197,6 @@ mod tests {
             figures: figures.iter().map(|&(key, value)| (key.to_owned(), value)).collect(),
             ..Row::default()
         }
-    }
-
-    #[test]
-    fn holm_stops_at_the_first_p_value_that_fails() {
-        // 0.005 × 4 and 0.01 × 3 pass, 0.03 × 2 fails, and so 0.04 is not asked.
-        assert_eq!(holm(&[0.04, 0.01, 0.005, 0.03]), [false, true, true, false]);
-        assert_eq!(holm(&[0.04, 0.02]), [true, true]);
-    }
-
-    #[test]
-    fn a_slowdown_is_claimed_only_if_it_stands_among_its_neighbours_and_came_from_the_device() {
-        let sentence = |tests: usize, comparable: bool| {
-            let with_rates = |state: &str, base: f64| {
-                let rate = |test: usize| Rate {
-                    key: test.to_string(),
-                    title: "read".to_owned(),
-                    mib_per_s: [-2.0, -1.0, 1.0, 2.0].map(|step| step + if test == 0 { base } else { 100.0 }).to_vec(),
-                    comparable,
-                };
-                Row { rates: (0..tests).map(rate).collect(), ..row(state, "bench", &[]) }
-            };
-            let (fresh, aged) = (with_rates("fresh", 100.0), with_rates("aged", 50.0));
-            difference(&fresh, &aged, &compare_rates(&fresh, &aged), false)
-        };
-        assert_eq!(sentence(1, true).unwrap(), "ext4 / aged, against fresh: Timed: read is 50% slower.");
-        // Four repeats give p = 0.029 at best, which does not stand as one of two.
-        assert!(sentence(2, true).unwrap().ends_with("No difference in speed was shown."));
-        assert_eq!(sentence(1, false), None);
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod folder;
 mod matrix;
 mod perform;
 mod plan;
+mod rates;
 mod runner;
 mod stamp;
 mod step;

@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::findings::{self, RateComparison};
+use super::findings;
 use super::folder::{Folder, REPORT, SUMMARY_JSON};
 use super::plan::{Case, Plan};
+use super::rates::RateComparison;
 use super::step::Action;
 use super::treatment::{Treated, Treatment};
 use crate::bench::TestResult;
