@@ -19,6 +19,7 @@ mod step;
 mod summary;
 mod treatment;
 mod turns;
+mod zeros;
 
 pub use file::{BUILT_IN, Source};
 pub use folder::{REPORT, SUMMARY_CSV};

@@ -10,6 +10,7 @@ use super::plan::{Case, Plan};
 use super::rates::RateComparison;
 use super::step::Action;
 use super::treatment::{Treated, Treatment};
+use super::zeros;
 use crate::bench::TestResult;
 use crate::bench::summary::median;
 use crate::compare::Input;
@@ -129,6 +130,7 @@ impl Summary {
 /// Reads every finished step's result, and saves the summary and the report beside them.
 pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Warning>) -> Result<RunResult<Summary>> {
     let (mut rows, mut charted, mut complete) = (Vec::new(), Vec::new(), true);
+    let mut cautions = Vec::new();
     let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
     for case in &plan.cases {
         let finished = folder.progress(case)?.finished.len();
@@ -144,6 +146,10 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
             row.results.push(Folder::result_name(case, index));
             let saved = Saved::read(&path)?;
             for warning in row.take_in(&step.action, &saved)? {
+                // The report shows no treatment's result, and so none of its warnings.
+                if matches!(step.action, Action::Treat(_)) && zeros::is_doubt(&warning) {
+                    cautions.push(format!("{}: {}.", row.label, warning.message));
+                }
                 match doubts.iter_mut().find(|(known, _)| known.code == warning.code) {
                     Some((_, labels)) if labels.contains(&row.label) => {}
                     Some((_, labels)) => labels.push(row.label.clone()),
@@ -160,6 +166,7 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
         Warning::new(&warning.code, format!("{}{others}: {}", labels[0], warning.message))
     }));
     let (mut findings, comparisons) = findings::draw(plan, &rows, on_device);
+    findings.extend(cautions);
     if !complete {
         findings.insert(0, "The study is not finished. This is what its finished steps show.".to_owned());
     }
@@ -212,7 +219,7 @@ impl Row {
     fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Vec<Warning>> {
         if let Action::Treat(_) = action {
             let result = saved.decode::<Treated>()?;
-            self.take_in_treatment(result.body);
+            self.take_in_treatment(result.body, !result.warnings.iter().any(zeros::is_doubt));
             return Ok(result.warnings);
         }
         let mut input = Input::from_saved(&self.label, saved)?;
@@ -261,7 +268,7 @@ impl Row {
         self.add_rate("rounds", "writes of late rounds", rates.collect(), false);
     }
 
-    fn take_in_treatment(&mut self, treated: Treated) {
+    fn take_in_treatment(&mut self, treated: Treated, comparable: bool) {
         self.figures.extend(treated.space_saved.map(|share| (SPACE_SAVED.to_owned(), share)));
         match treated.options {
             Treatment::TimeFileCopy { size, .. } => {
@@ -269,10 +276,10 @@ impl Row {
                     &format!("file-copy.{size}"),
                     &format!("copy {}", format_bytes(size)),
                     treated.mib_per_s,
-                    true,
+                    comparable,
                 );
             }
-            Treatment::TimeTreeCopy { .. } => self.add_rate("tree-copy", "tree copy", treated.mib_per_s, true),
+            Treatment::TimeTreeCopy { .. } => self.add_rate("tree-copy", "tree copy", treated.mib_per_s, comparable),
             _ => *self.figures.entry(SECONDS.to_owned()).or_default() += treated.seconds,
         }
     }

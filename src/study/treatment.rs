@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::disk::Disk;
+use super::zeros;
 use crate::filler::{DataShape, Filler};
 use crate::image::Filesystem;
 use crate::result::{Env, RunResult};
@@ -93,6 +94,7 @@ impl Treatment {
             mib_per_s: Vec::new(),
             space_saved: None,
         };
+        let mut warnings = Vec::new();
         let started = Env::of_machine().started;
         match *self {
             Self::Defragment => body.seconds = timed(disk, |root| defragment(root, disk.own_part()))?,
@@ -114,10 +116,16 @@ impl Treatment {
                     &mut body,
                 )?;
             }
-            Self::TimeTreeCopy { repeat } => time_copies(disk, None, repeat, &mut body)?,
+            Self::TimeTreeCopy { repeat } => {
+                time_copies(disk, None, repeat, &mut body)?;
+                // Afterwards, since it reads the files into the cache.
+                warnings
+                    .extend(disk.visit(|root| tree_in(root).and_then(|tree| zeros::doubt(&tree, &files_in(&tree)?)))?);
+                body.space_saved = body.space_saved.filter(|_| warnings.is_empty());
+            }
         }
         let env = disk.visit(|root| Ok(Env::of(File::open(root)?)))?;
-        Ok(RunResult::new(COMMAND, Env { started, ..env }, body))
+        Ok(RunResult { warnings, ..RunResult::new(COMMAND, Env { started, ..env }, body) })
     }
 }
 

@@ -2,7 +2,7 @@ use std::fs;
 
 use super::{figure, row, steps, study};
 use crate::image::device::Spare;
-use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, read_json, tool};
+use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, read_json, tool, warning_codes};
 
 /// Two files of 20 pieces each, on any filesystem: every other block is cut out and written again.
 const SHRED: &str = "command
@@ -69,6 +69,27 @@ fn a_timed_copy_finds_the_space_that_compression_saves() {
     assert!(figure(&summary, "plain / fresh", "space_saved").abs() < 0.05);
     assert!((0.65..0.78).contains(&figure(&summary, "zstd / fresh", "space_saved")));
     assert_eq!(summary["comparisons"][0]["verdict"], "too_few_repeats");
+    assert!(summary["findings"][0].as_str().unwrap().contains("2 repeats are too few"), "{}", summary["findings"]);
+}
+
+#[test]
+fn a_timed_copy_of_zeros_is_compared_with_nothing() {
+    need_root!("tar");
+    let scratch = Scratch::new();
+    let matrix = "[matrix]\nimage_size = '32M'\nsparse = true\nfill = 0.2\nchurn = '1x'\n\
+        [[case]]\nname = 'empty'\n[[case]]\nname = 'real'\nage_args = '--materialize'\n";
+    let time = "time-tree-copy\nrepeat = 1";
+    let summary = study(&scratch, &format!("{matrix}{}", steps(&["age", time, "copy", time]))).json();
+    for (label, is_real) in
+        [("empty / aged", false), ("empty / copied", false), ("real / aged", true), ("real / copied", true)]
+    {
+        let row = row(&summary, label);
+        assert_eq!(row["rates"][0]["comparable"], is_real, "{label}");
+        assert_eq!(row["figures"]["space_saved"].is_number(), is_real, "{label}");
+    }
+    assert!(["unwritten_extents", "zero_data"].iter().all(|code| warning_codes(&summary).contains(code)));
+    assert_eq!(summary["comparisons"].as_array().unwrap().len(), 1);
+    assert!(fs::read_to_string(scratch.join("out/report.html")).unwrap().contains("of the tree is unwritten extents"));
 }
 
 #[test]

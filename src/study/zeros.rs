@@ -1,0 +1,52 @@
+//! Whether a tree holds real data. A copy of zeros says nothing of speed or of compression.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::filler::BLOCK;
+use crate::result::Warning;
+use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::text::show;
+use crate::units::format_percent;
+
+const UNWRITTEN: &str = "unwritten_extents";
+const ZEROS: &str = "zero_data";
+const NOTABLE_SHARE: f64 = 0.01;
+
+pub fn is_doubt(warning: &Warning) -> bool {
+    [UNWRITTEN, ZEROS].contains(&warning.code.as_str())
+}
+
+/// `files` are relative to `tree`, each with its size.
+pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
+    let (mut reader, mut block) = (ExtentReader::default(), [0; BLOCK]);
+    let (mut bytes, mut unwritten, mut zeros) = (0, 0, 0);
+    for (path, size) in files {
+        crate::interrupt::check()?;
+        let file = File::open(tree.join(path)).with_context(|| format!("cannot open {}", show(path)))?;
+        let mut written = 0;
+        let mapped = reader.read(&file, true, |extent| {
+            if !extent.has(Extent::UNWRITTEN) {
+                written += extent.length.min(size.saturating_sub(extent.logical));
+            }
+        });
+        bytes += size;
+        unwritten += mapped.map_or(0, |()| size.saturating_sub(written));
+        // A copy turns unwritten extents into real zeros. What fsage writes never starts with a block of them.
+        let length = file.read_at(&mut block, 0).with_context(|| format!("cannot read {}", show(path)))?;
+        zeros += if block[..length].iter().all(|&byte| byte == 0) { *size } else { 0 };
+    }
+    let warning = |code: &str, part: u64, what: &str| {
+        let share = Some(part as f64 / bytes.max(1) as f64).filter(|&share| share >= NOTABLE_SHARE)?;
+        let message = format!(
+            "{} of the tree is {what}, so its timed copy is compared with nothing and gives no space saved; \
+             --materialize in the age step gives it real data",
+            format_percent(share)
+        );
+        Some(Warning::new(code, message))
+    };
+    Ok(warning(UNWRITTEN, unwritten, "unwritten extents or holes").or_else(|| warning(ZEROS, zeros, "zeros")))
+}
