@@ -38,6 +38,13 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
     if findings.is_empty() {
         findings.extend(rows.iter().filter_map(description));
     }
+    // A state can hold a failed attempt's changes though no sentence compares it.
+    for case in rows.chunk_by(|one, next| one.case == next.case) {
+        let caution =
+            case.iter().find_map(|row| Some(failed_attempts(&Row::default(), row)).filter(|text| !text.is_empty()));
+        let unsaid = caution.filter(|caution| findings.iter().all(|finding| !finding.contains(caution)));
+        findings.extend(unsaid.map(|caution| caution.trim_start().to_owned()));
+    }
     let on_images = !on_device && plan.cases.iter().any(|case| case.disk.recipe().is_some());
     if on_images && !comparisons.is_empty() {
         findings.push(IMAGE_CAVEAT.to_owned());
@@ -97,9 +104,24 @@ fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_laten
     parts.extend(layout_changes(&baseline.figures, &row.figures));
     parts.extend(latency_changes(baseline, row).filter(|_| with_latency));
     let timings = rates::sentences(compared);
+    let caution = failed_attempts(baseline, row);
     let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
     let layout = if parts.is_empty() { String::new() } else { format!(" {}.", parts.join(", ")) };
-    (!parts.is_empty() || !timings.is_empty()).then(|| format!("{}, against {against}:{layout}{timings}", row.label))
+    (!parts.is_empty() || !timings.is_empty())
+        .then(|| format!("{}, against {against}:{layout}{timings}{caution}", row.label))
+}
+
+/// A caution for each of the two rows that holds changes of failed attempts which the other does not.
+fn failed_attempts(baseline: &Row, row: &Row) -> String {
+    let caution = |[one, other]: [&Row; 2]| {
+        let is_shared = |attempt: &String| one.case == other.case && other.failed_attempts.contains(attempt);
+        let own: Vec<&str> =
+            one.failed_attempts.iter().filter(|attempt| !is_shared(attempt)).map(String::as_str).collect();
+        (!own.is_empty()).then(|| {
+            format!(" Caution: {} includes the changes of a failed attempt at {}.", one.label, own.join(" and "))
+        })
+    };
+    [[row, baseline], [baseline, row]].into_iter().filter_map(caution).collect()
 }
 
 /// Latencies are single measurements, and the sentence says so.
@@ -162,8 +184,9 @@ fn defragmenter_verdict(name: &str, before: &Row, passes: &[&Row]) -> Option<Str
         _ => String::new(),
     };
     Some(format!(
-        "{name}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.",
-        free_space.unwrap_or_default()
+        "{name}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.{}",
+        free_space.unwrap_or_default(),
+        failed_attempts(before, after)
     ))
 }
 

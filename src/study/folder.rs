@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::plan::{Case, Plan, slug};
 use super::stamp::Stamp;
+use super::step::Step;
 use crate::text::show;
 use crate::units::MIB;
 
@@ -44,6 +45,41 @@ pub struct Progress {
     pub finished: Vec<Value>,
     /// The next step, if it was begun.
     pub begun: Option<Value>,
+    /// That step, if it changes the disk.
+    #[serde(default)]
+    pub changing: Option<Attempt>,
+    /// Earlier ones that never finished, and whose changes are still on the disk.
+    #[serde(default)]
+    pub failed: Vec<Attempt>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The step's place among the case's, from 0.
+    pub index: usize,
+    /// Its `do`.
+    pub kind: String,
+}
+
+impl Progress {
+    /// Notes that step `index` starts. Returns whether an earlier attempt at that place did not finish.
+    pub fn begin(&mut self, index: usize, step: &Step, identity: &Value) -> bool {
+        let earlier = self.begun.replace(identity.clone());
+        // Aging resumes where it stopped, and a copy starts again from its archive.
+        let leaves_no_trace = |attempt: &Attempt| match attempt.kind.as_str() {
+            "age" => earlier.as_ref() == Some(identity),
+            kind => kind == "copy",
+        };
+        let failed = self.changing.take().filter(|attempt| !leaves_no_trace(attempt) && !self.failed.contains(attempt));
+        self.failed.extend(failed);
+        self.changing = step.changes_disk().then(|| Attempt { index, kind: step.kind.to_owned() });
+        earlier.is_some()
+    }
+
+    pub fn finish(&mut self, identity: Value) {
+        (self.begun, self.changing) = (None, None);
+        self.finished.push(identity);
+    }
 }
 
 #[derive(Serialize, Deserialize)]

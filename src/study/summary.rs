@@ -15,6 +15,7 @@ use crate::bench::TestResult;
 use crate::bench::summary::median;
 use crate::compare::Input;
 use crate::compare::figures::{self, Unit, Values};
+use crate::distinct::distinct;
 use crate::report::{self, Lead};
 use crate::result::{Env, RunResult, Saved, Warning};
 use crate::units::{MIB, format_bytes};
@@ -84,6 +85,9 @@ pub struct Row {
     pub digest: Option<String>,
     pub figures: Values,
     pub rates: Vec<Rate>,
+    /// Such as `step 3 (command)`. The state includes what these changed before they failed.
+    #[serde(default)]
+    pub failed_attempts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -133,7 +137,8 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
     let mut cautions = Vec::new();
     let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
     for case in &plan.cases {
-        let finished = folder.progress(case)?.finished.len();
+        let progress = folder.progress(case)?;
+        let finished = progress.finished.len();
         complete &= finished >= case.steps.len();
         for (index, step) in case.steps.iter().enumerate().take(finished) {
             let path = folder.result(case, index);
@@ -144,6 +149,9 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
             let row = row_for(&mut rows, case, &step.state);
             row.steps.push(step.kind.to_owned());
             row.results.push(Folder::result_name(case, index));
+            let failed = progress.failed.iter().filter(|attempt| attempt.index <= index && step.kind != "simulate");
+            row.failed_attempts =
+                failed.map(|attempt| format!("step {} ({})", attempt.index + 1, attempt.kind)).collect();
             let saved = Saved::read(&path)?;
             for warning in row.take_in(&step.action, &saved)? {
                 // The report shows no treatment's result, and so none of its warnings.
@@ -165,6 +173,14 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
         let others = if labels.len() > 1 { format!(" and {} more", labels.len() - 1) } else { String::new() };
         Warning::new(&warning.code, format!("{}{others}: {}", labels[0], warning.message))
     }));
+    for case in rows.chunk_by(|one, next| one.case == next.case) {
+        let first = case.iter().find(|row| !row.failed_attempts.is_empty());
+        let all = distinct(case.iter().flat_map(|row| &row.failed_attempts).map(String::as_str)).join(" and ");
+        warnings.extend(first.map(|row| {
+            let message = format!("{} and any later state include the changes of a failed attempt at {all}", row.label);
+            Warning::new("failed_attempt", message)
+        }));
+    }
     let (mut findings, comparisons) = findings::draw(plan, &rows, on_device);
     findings.extend(cautions);
     if !complete {

@@ -103,7 +103,8 @@ impl Runner<'_> {
             if progress.made {
                 disk.discard()?;
             }
-            progress = Progress { disk: self.identity_of_disk(case), made: false, begun: None, ..progress };
+            progress =
+                Progress { disk: self.identity_of_disk(case), finished: progress.finished, ..Progress::default() };
             self.folder.save_progress(case, &progress)?;
             disk.make()?;
             disk.fill_holes()?;
@@ -112,7 +113,7 @@ impl Runner<'_> {
         for (index, step) in case.steps.iter().enumerate().skip(progress.finished.len()) {
             crate::interrupt::check()?;
             let identity = self.identity(case, step);
-            let is_retry = progress.begun.replace(identity.clone()).is_some();
+            let is_retry = progress.begin(index, step, &identity);
             self.folder.save_progress(case, &progress)?;
             if !(step.unless_settled && self.has_settled(case, index)?) {
                 let position = format!("step {} of {}", index + 1, case.steps.len());
@@ -120,8 +121,7 @@ impl Runner<'_> {
                 self.console.note(&format!("{} ({position}): {later}{}", case.label(&step.state), step.describe()));
                 self.run_step(case, index, &disk, is_retry).with_context(|| format!("{position} ({})", step.origin))?;
             }
-            progress.begun = None;
-            progress.finished.push(identity);
+            progress.finish(identity);
             self.folder.save_progress(case, &progress)?;
         }
         if !self.options.keep_images && !disk.is_on_device() {

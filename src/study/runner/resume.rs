@@ -68,6 +68,14 @@ impl Runner<'_> {
                 );
             }
         }
+        if archive_of(&self.disk(case)?).exists()
+            && case.steps.get(progress.finished.len()).is_some_and(|next| next.kind != "copy")
+        {
+            refuse!(
+                "the study has changed: '{}' is halfway through a copy, which must finish first. {advice}",
+                case.name
+            );
+        }
         let is_whole = progress.finished.len() >= case.steps.len();
         if !is_whole && !is_pristine(case, &progress) && !self.still_has_disk(case, &progress)? {
             refuse!(

@@ -119,3 +119,22 @@ fn a_refusal_leaves_the_device_as_it_was_and_another_filesystem_there_is_noticed
     other().words("--set filesystem=ext4,btrfs").refused("would share a budget with 'ext4'");
     assert_eq!(checksum(), before);
 }
+
+#[test]
+fn what_a_failed_treatment_changed_is_not_credited_to_the_step_that_replaces_it() {
+    need_root!();
+    let scratch = Scratch::new();
+    let run = |treatment: &str| {
+        study(&scratch, &format!("{SMALL}{}", steps(&["age", "frag", treatment, "frag"]))).arg("--yes")
+    };
+    run("command\nrun = 'rm -r fsage-data/tree; false'").exits(3);
+    let summary = run("trim").json();
+    let finding = summary["findings"][0].as_str().unwrap();
+    assert!(finding.starts_with("ext4 / trimmed, against aged"), "{finding}");
+    assert!(
+        finding.ends_with("ext4 / trimmed includes the changes of a failed attempt at step 3 (command)."),
+        "{finding}"
+    );
+    assert!(warning_codes(&summary).contains(&"failed_attempt"));
+    assert_eq!(row(&summary, "ext4 / aged")["failed_attempts"], serde_json::json!([]));
+}
