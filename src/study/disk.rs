@@ -10,12 +10,12 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{SeekFrom, seek};
 
-use super::disk_spec::DiskSpec;
+use super::disk_spec::{DiskSpec, check_label};
 use super::plan::Case;
-use super::stamp::Stamp;
+use super::stamp::{Maker, Stamp};
 use crate::image::{self, Access, Device, Mounted, contain};
 use crate::sys::child::die_with_parent;
-use crate::text::show;
+use crate::text::{shell_word, show};
 use crate::tools;
 use crate::units::MIB;
 
@@ -72,12 +72,38 @@ impl<'a> Disk<'a> {
     }
 
     /// Whether the filesystem that was made for this case has not been removed or replaced.
-    pub fn is_still_there(&self) -> Result<bool> {
+    pub fn is_still_there(&self, is_aged: bool) -> Result<bool> {
         match self.spec {
             DiskSpec::Own { .. } if self.on_device => self.apart(|| self.stamp.is_on_device(&self.path)),
             DiskSpec::Own { .. } => Ok(self.path.exists()),
-            DiskSpec::Custom { .. } => Ok(true),
+            DiskSpec::Custom { prepare: Some(_), .. } => Ok(true),
+            DiskSpec::Custom { .. } => Ok(match self.visit(|root| self.stamp.maker_in(root))? {
+                Some(Maker::ThisCase) => true,
+                Some(Maker::AnotherCase) => false,
+                Some(Maker::Stranger) | None => !is_aged,
+            }),
         }
+    }
+
+    pub fn refuse_foreign_data(&self) -> Result<()> {
+        if self.visit(|root| self.stamp.maker_in(root))? == Some(Maker::Stranger) {
+            refuse!(
+                "{} is not this study's: choose another directory, or remove it with: fsage clean {}",
+                show(self.path.join(crate::data_dir::NAME)),
+                shell_word(&self.path)
+            );
+        }
+        Ok(())
+    }
+
+    /// Comes before a step that may make fsage-data, so that the study knows it for its own.
+    pub fn claim_data(&self) -> Result<()> {
+        if self.spec.is_bare_directory() { self.visit(|root| self.stamp.put_in_directory(root)) } else { Ok(()) }
+    }
+
+    fn check_label(&self, root: &Path) -> Result<()> {
+        let label = self.variables.iter().find(|(name, _)| name == "FSAGE_FILESYSTEM");
+        label.map_or(Ok(()), |(_, label)| check_label(label, root).map_err(anyhow::Error::msg))
     }
 
     /// Whether making either could destroy the other. What a prepare command uses cannot be known.
@@ -95,11 +121,15 @@ impl<'a> Disk<'a> {
                 self.visit(|root| self.stamp.put_on_filesystem(root))
             }
             (_, Some(recipe)) => self.discard().and_then(|()| image::create(&self.path, &recipe)),
+            (DiskSpec::Custom { prepare: None, .. }, _) => {
+                self.visit(|root| self.check_label(root).and_then(|()| self.stamp.clear_directory(root)))
+            }
             (DiskSpec::Custom { directory, prepare, .. }, _) => {
                 if directory.is_none() {
                     fs::create_dir_all(&self.path)?;
                 }
-                self.run_hook("prepare", prepare)
+                self.run_hook("prepare", prepare)?;
+                self.check_label(&self.path).or_else(|mismatch| self.discard().and(Err(mismatch)))
             }
             _ => Ok(()),
         }
@@ -132,7 +162,12 @@ impl<'a> Disk<'a> {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 removed => removed.with_context(|| format!("cannot remove {}", show(&self.path))),
             },
-            DiskSpec::Custom { release, .. } => self.run_hook("release", release),
+            DiskSpec::Custom { prepare, release, .. } => {
+                if prepare.is_none() {
+                    self.visit(|root| self.stamp.clear_directory(root))?;
+                }
+                self.run_hook("release", release)
+            }
         }
     }
 

@@ -1,14 +1,19 @@
 //! What kind of disk a case asks for.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::matrix::Settings;
 use super::step::Step;
 use crate::image::{Filesystem, Recipe};
-use crate::profile::{Keys, switch, whole};
+use crate::profile::{switch, whole};
+use crate::result::Env;
+use crate::target::Target;
+use crate::text::show;
 use crate::units::{format_bytes, parse_nonzero_size};
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,7 +37,8 @@ pub enum DiskSpec {
 }
 
 impl DiskSpec {
-    pub fn read(keys: &mut Keys, steps: &[Step]) -> Result<Self> {
+    pub fn read(settings: &Settings, steps: &[Step]) -> Result<Self> {
+        let keys = &mut settings.table.keys();
         let seed = keys.optional("seed", whole(0..=u64::MAX))?.unwrap_or(1);
         let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
         let (directory, prepare, remount, release) =
@@ -41,7 +47,13 @@ impl DiskSpec {
             if prepare.is_none() && steps.iter().any(|step| step.kind == "copy") {
                 return Err(keys.fault("directory", "a copy needs a prepare command, to make the fresh filesystem"));
             }
-            return Ok(Self::Custom { directory, prepare, remount, release });
+            if let (Some(directory), None, None) = (&directory, &prepare, &remount) {
+                Target::directory(directory.as_ref()).map_err(|error| keys.fault("directory", &error.to_string()))?;
+                keys.get("filesystem", |label| check_label(label, directory.as_ref()))?;
+            }
+            let spec = Self::Custom { directory, prepare, remount, release };
+            spec.refuse_idle_keys(settings, steps)?;
+            return Ok(spec);
         }
         if let Some(key) = remount.map(|_| "remount").or(release.map(|_| "release")) {
             return Err(keys.fault(key, "this needs prepare or directory as well"));
@@ -61,6 +73,31 @@ impl DiskSpec {
             return Err(keys.fault("image_size", error.to_string().trim_start_matches("--image-size ")));
         }
         Ok(spec)
+    }
+
+    /// What fsage does not format or mount, it cannot give options, and a row must not seem to have had them.
+    fn refuse_idle_keys(&self, settings: &Settings, steps: &[Step]) -> Result<()> {
+        let scripts = self.commands().into_iter().chain(steps.iter().map(Step::describe)).collect::<String>();
+        let is_idle = |key: &&str| {
+            let matters = if key.ends_with("_options") {
+                settings.text(key).is_some_and(|options| !options.is_empty())
+            } else {
+                settings.varies(key)
+            };
+            matters && !scripts.contains(&format!("FSAGE_{}", key.to_uppercase()))
+        };
+        match ["mount_options", "mkfs_options", "image_size", "sparse"].into_iter().find(is_idle) {
+            Some(key) => Err(settings.table.keys().fault(
+                key,
+                &format!("this has no effect beside directory or prepare. Remove it, or empty it with --set {key}="),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A directory that no command makes afresh.
+    pub fn is_bare_directory(&self) -> bool {
+        matches!(self, Self::Custom { prepare: None, .. })
     }
 
     pub fn recipe(&self) -> Option<Recipe> {
@@ -89,6 +126,15 @@ impl DiskSpec {
         let Self::Custom { directory, prepare, remount, release } = self else { return Vec::new() };
         let lines = [("write in", directory), ("prepare:", prepare), ("remount:", remount), ("release:", release)];
         lines.iter().filter_map(|(what, text)| Some(format!("{what} {}", text.as_ref()?))).collect()
+    }
+}
+
+/// A case's `filesystem` names its rows. Any text will do, but ext4, xfs and btrfs must be true.
+pub fn check_label(label: &str, directory: &Path) -> Result<(), String> {
+    let found = File::open(directory).ok().and_then(|opened| Env::of(opened).filesystem);
+    match found.filter(|found| Filesystem::from_str(label, true).is_ok() && !found.eq_ignore_ascii_case(label)) {
+        Some(found) => Err(format!("{} is on {found}, not {label}: give --set filesystem={found}", show(directory))),
+        None => Ok(()),
     }
 }
 

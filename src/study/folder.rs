@@ -76,6 +76,14 @@ impl Progress {
         earlier.is_some()
     }
 
+    /// For a disk that is about to be made. A bare directory loses only fsage-data, and so keeps what a command did.
+    pub fn start_afresh(&mut self, disk: Value, is_bare_directory: bool) {
+        let stays = |attempt: &Attempt| is_bare_directory && attempt.kind != "age";
+        self.failed.retain(stays);
+        self.changing = self.changing.take().filter(stays);
+        (self.disk, self.made, self.begun) = (disk, false, None);
+    }
+
     pub fn finish(&mut self, identity: Value) {
         (self.begun, self.changing) = (None, None);
         self.finished.push(identity);
@@ -109,20 +117,24 @@ fn store(path: &Path, content: impl Serialize) -> Result<()> {
 pub struct Folder {
     pub path: PathBuf,
     pub marker: Marker,
+    is_new: bool,
+    /// Whether the folder itself was there before.
+    existed: bool,
     _lock: File,
 }
 
 impl Folder {
     /// Makes the folder if need be. Refuses one where the study would replace what is not its own.
     pub fn claim(path: &Path, plan: &Plan) -> Result<Self> {
-        let name = show(path);
+        let (name, existed) = (show(path), path.exists());
         let lock = fs::create_dir_all(path).and_then(|()| File::open(path));
         let lock = lock.map_err(|error| bad_input!("cannot use {name} as a folder: {error}"))?;
         if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
             refuse!("another study is running in {name}");
         }
         let is_new = !path.join(MARKER).exists();
-        let mut folder = Self { path: path.to_owned(), marker: load(&path.join(MARKER))?, _lock: lock };
+        let mut folder =
+            Self { path: path.to_owned(), marker: load(&path.join(MARKER))?, is_new, existed, _lock: lock };
         if !is_new && folder.marker.study != plan.source.name {
             refuse!("{name} holds the study {}: choose another folder", folder.marker.study);
         }
@@ -138,6 +150,13 @@ impl Folder {
             folder.save_marker().map_err(|error| bad_input!("{error:#}"))?;
         }
         Ok(folder)
+    }
+
+    /// Undoes `claim`, for a study that was refused.
+    pub fn remove_if_new(&self) {
+        if self.is_new && fs::remove_file(self.path.join(MARKER)).is_ok() && !self.existed {
+            let _ = fs::remove_dir(&self.path);
+        }
     }
 
     pub fn save_marker(&self) -> Result<()> {

@@ -62,6 +62,10 @@ impl Settings {
         Ok(filled + rest)
     }
 
+    pub fn varies(&self, key: &str) -> bool {
+        self.varied.iter().any(|varied| varied == key) && self.text(key).is_some_and(|text| !text.is_empty())
+    }
+
     pub fn text(&self, key: &str) -> Option<String> {
         text_of(self.table.get(key)?).ok()
     }
@@ -103,7 +107,7 @@ pub fn expand(document: &Document, assignments: &[String]) -> Result<Vec<Setting
     }
     let mut cases = Vec::new();
     for row in &rows {
-        cases.extend(product(row, MOST_CASES - cases.len())?);
+        cases.extend(product(&with_filesystem(row), MOST_CASES - cases.len())?);
     }
     chosen.map_or(Ok(cases.clone()), |chosen| choose(&cases, &chosen))
 }
@@ -113,9 +117,15 @@ fn merged(matrix: &Table, case: &Table) -> Table {
     for (key, value) in &case.entries {
         row.set(key, value.clone());
     }
+    row
+}
+
+/// It is settled last, since `--set` may give a directory.
+fn with_filesystem(row: &Table) -> Table {
+    let mut row = row.clone();
     if row.get("filesystem").is_none() {
         let usual = if row.get("prepare").or(row.get("directory")).is_some() { "custom" } else { "ext4" };
-        row.set("filesystem", Value::text(usual, &case.origin));
+        row.set("filesystem", Value::text(usual, &row.origin));
     }
     row
 }
@@ -165,7 +175,7 @@ fn assign(rows: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
     }
     // Where the cases differ in this key, values that they already have pick among them.
     let wanted = items_of(value).iter().map(text_of).collect::<Result<Vec<_>>>()?;
-    let own = |row: &Table| row.get(key).and_then(|value| text_of(value).ok());
+    let own = |row: &Table| with_filesystem(row).get(key).and_then(|value| text_of(value).ok());
     if wanted.iter().all(|text| rows.iter().any(|row| own(row).as_ref() == Some(text))) {
         rows.retain(|row| own(row).is_some_and(|text| wanted.contains(&text)));
         return Ok(());

@@ -27,6 +27,9 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// `destination` appears only if the step finishes.
     pub fn perform(&self, destination: &Path) -> Result<()> {
+        if matches!(self.step.action, Action::Age(_) | Action::Treat(_)) {
+            self.disk.claim_data()?;
+        }
         let Action::Treat(treatment) = &self.step.action else { return self.perform_command(destination) };
         let mut result = treatment.apply(self.disk)?;
         result.label = Some(self.label.clone());

@@ -169,7 +169,7 @@ fn is_one_of(word: &str, flags: &[&str]) -> bool {
 fn read_case(settings: &Settings, document: &Document, source: &Source, parser: Parser<'_>) -> Result<Case> {
     let mut keys = settings.table.keys();
     let mut steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
-    let disk = DiskSpec::read(&mut keys, &steps)?;
+    let disk = DiskSpec::read(settings, &steps)?;
     for step in &mut steps {
         step.profile_digest = check(step, parser).map_err(|error| bad_input!("{}: {error:#}", step.origin))?;
     }

@@ -1,19 +1,31 @@
-//! Tells a case's own filesystem from any other that has taken its place.
+//! Tells what a case made, on a device or in a directory, from anything else that has taken its place.
 //!
-//! The UUID cannot, since it follows from the seed.
+//! A filesystem's UUID cannot, since it follows from the seed.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use sha2::{Digest, Sha256};
 
+use crate::data_dir::DataDir;
 use crate::image::{self, Access, Mounted};
-use crate::text::{hex, show};
+use crate::target::Target;
+use crate::text::{hex, read_file, show};
 
 /// On the root directory, where it takes no block and so moves no file.
 const ATTRIBUTE: &str = "trusted.fsage";
+
+/// Within fsage-data. The stamp is this file's content, so that `fsage clean` removes it with the rest.
+const MARKER: &str = "made-by-fsage";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Maker {
+    ThisCase,
+    AnotherCase,
+    Stranger,
+}
 
 /// Which case of which output folder. It is short enough to fit in an inode.
 #[derive(Clone)]
@@ -46,5 +58,36 @@ impl Stamp {
         let mut found = [0; 64];
         Ok(getxattr(mounted.path(), ATTRIBUTE, &mut found)
             .is_ok_and(|length| found[..length] == *self.text().as_bytes()))
+    }
+
+    /// Makes the directory's fsage-data, unless it has one.
+    pub fn put_in_directory(&self, directory: &Path) -> Result<()> {
+        let target = Target::directory(directory)?;
+        if DataDir::find(&target)?.is_some() {
+            return Ok(());
+        }
+        let path = DataDir::claim(&target)?.path.join(MARKER);
+        let written = fs::write(&path, self.text()).and_then(|()| File::open(&path)?.sync_all());
+        written.with_context(|| format!("cannot write {}", show(&path)))
+    }
+
+    /// Who made the directory's fsage-data, if it has one.
+    pub fn maker_in(&self, directory: &Path) -> Result<Option<Maker>> {
+        let maker = |data: DataDir| match read_file(&data.path.join(MARKER), 64).unwrap_or_default().split_once(' ') {
+            Some((study, case)) if study == self.study && case == self.case => Maker::ThisCase,
+            Some((study, _)) if study == self.study => Maker::AnotherCase,
+            _ => Maker::Stranger,
+        };
+        Ok(DataDir::find(&Target::directory(directory)?)?.map(maker))
+    }
+
+    /// Removes the directory's fsage-data if a case of this study made it.
+    pub fn clear_directory(&self, directory: &Path) -> Result<()> {
+        if self.maker_in(directory)?.is_some_and(|maker| maker != Maker::Stranger) {
+            DataDir::find(&Target::directory(directory)?)?.map(|data| data.clean(|_| true)).transpose()?;
+            // Until a commit, the next case would find the space still taken.
+            nix::unistd::syncfs(File::open(directory)?).context("cannot sync the filesystem")?;
+        }
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::disk::Disk;
-use super::folder::{Folder, Progress};
+use super::folder::Folder;
 use super::perform::Job;
 use super::plan::{Case, Plan};
 use super::step::Step;
@@ -45,12 +45,7 @@ pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<RunR
         ))?;
     }
     let mut runner = Runner { folder: Folder::claim(&options.folder, plan)?, options, console };
-    // Every refusal comes before the first change to a device, a directory or the folder.
-    runner.check_unchanged(plan)?;
-    runner.check_nothing_is_displaced(plan)?;
-    runner.check_budgets_are_open(plan)?;
-    runner.measure_images(plan)?;
-    runner.check_unchanged(plan)?;
+    runner.check(plan).inspect_err(|_| runner.folder.remove_if_new())?;
     runner.folder.save_marker()?;
     runner.measure_other_disks(plan)?;
     let mut warnings = Vec::new();
@@ -89,6 +84,16 @@ impl Runner<'_> {
         Disk::new(case, &self.folder.of(case), self.options.erase_device.as_deref(), self.folder.stamp(case))
     }
 
+    /// Every refusal, before the first change to a device, a directory or the folder.
+    fn check(&mut self, plan: &Plan) -> Result<()> {
+        self.check_unchanged(plan)?;
+        self.check_nothing_is_displaced(plan)?;
+        self.check_directories(plan)?;
+        self.check_budgets_are_open(plan)?;
+        self.measure_images(plan)?;
+        self.check_unchanged(plan)
+    }
+
     fn run_case(&self, case: &Case) -> Result<()> {
         let (disk, mut progress) = (self.disk(case)?, self.folder.progress(case)?);
         if progress.finished.len() >= case.steps.len() {
@@ -103,8 +108,7 @@ impl Runner<'_> {
             if progress.made {
                 disk.discard()?;
             }
-            progress =
-                Progress { disk: self.identity_of_disk(case), finished: progress.finished, ..Progress::default() };
+            progress.start_afresh(self.identity_of_disk(case), case.disk.is_bare_directory());
             self.folder.save_progress(case, &progress)?;
             disk.make()?;
             disk.fill_holes()?;

@@ -1,6 +1,6 @@
 //! Whether a study can carry on from what its folder and its disks hold.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Runner;
@@ -88,7 +88,26 @@ impl Runner<'_> {
 
     pub(super) fn still_has_disk(&self, case: &Case, progress: &Progress) -> Result<bool> {
         let disk = self.disk(case)?;
-        Ok(archive_of(&disk).exists() || (progress.made && disk.is_still_there()?))
+        let is_aged = case.steps.iter().take(progress.finished.len()).any(|step| step.kind == "age");
+        Ok(archive_of(&disk).exists() || (progress.made && disk.is_still_there(is_aged)?))
+    }
+
+    /// The study never clears an fsage-data that it did not make, so it cannot age there, nor start a second case afresh.
+    pub(super) fn check_directories(&self, plan: &Plan) -> Result<()> {
+        let in_directories = || plan.cases.iter().filter(|case| case.disk.is_bare_directory());
+        for case in in_directories() {
+            let disk = self.disk(case)?;
+            let is_shared = || {
+                let mut others = in_directories().filter(|other| other.name != case.name);
+                others.any(|other| self.disk(other).is_ok_and(|other| disk.may_share_with(&other)))
+            };
+            let needs_its_own = case.steps.iter().any(|step| step.kind == "age")
+                || (case.steps.iter().any(Step::changes_disk) && is_shared());
+            if needs_its_own && self.folder.progress(case)?.finished.len() < case.steps.len() {
+                disk.refuse_foreign_data().with_context(|| case.name.clone())?;
+            }
+        }
+        Ok(())
     }
 
     /// Cases take turns on a device or a directory, so none may get there before one that is halfway.

@@ -1,4 +1,5 @@
 mod bad_input;
+mod directories;
 mod resuming;
 mod treatments;
 
