@@ -26,7 +26,7 @@ pub struct Disk<'a> {
     on_device: bool,
     /// The case's own folder of results.
     pub folder: PathBuf,
-    variables: &'a [(String, String)],
+    pub variables: &'a [(String, String)],
     stamp: Stamp,
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::matrix::Settings;
+use super::settings::Settings;
 use super::step::Step;
 use crate::image::{Filesystem, Recipe};
 use crate::profile::{switch, whole};

@@ -74,18 +74,16 @@ fn baseline_of<'a>(plan: &Plan, case: &Case, row: &Row, earlier: &[&'a Row], row
     }
     let filesystem = |case: &Case| case.disk.recipe().map(|recipe| recipe.filesystem);
     let before = || plan.cases.iter().take_while(|other| other.name != case.name);
-    let other_case = (plan.cases.iter().find(|other| Some(&other.name) == case.against.as_ref()))
-        .or_else(|| before().find(|other| filesystem(other) == filesystem(case)))
-        .or_else(|| before().next())
-        .filter(|other| other.name != case.name && (plan.compares_cases || earlier.is_empty() && is_only_state(case)));
+    let other_case = match &case.against {
+        Some(name) => plan.cases.iter().find(|other| other.name == *name),
+        None => before().find(|other| filesystem(other) == filesystem(case)).or_else(|| before().next()),
+    };
+    let other_case = other_case
+        .filter(|other| other.name != case.name && (plan.compares_cases || earlier.is_empty() && case.has_one_state()));
     let same_state =
         other_case.and_then(|other| rows.iter().find(|one| one.case == other.name && one.state == row.state));
     // Passes are summed up by the defragmenter's verdict.
     same_state.or(earlier.last().copied().filter(|_| !row.state.starts_with("pass ")))
-}
-
-fn is_only_state(case: &Case) -> bool {
-    case.steps.iter().all(|step| step.state == case.steps[0].state)
 }
 
 fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_latency: bool) -> Option<String> {

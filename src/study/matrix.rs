@@ -1,8 +1,11 @@
 //! From `[matrix]`, `[[case]]` and `--set` to the settings of each case.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::file::{Document, Table, items_of, plain_key, text_of};
+use super::settings::{SCRIPT_KEYS, Settings, variables_in};
 use crate::profile::{Keys, Value, toml_form};
 
 const MOST_CASES: usize = 1000;
@@ -31,85 +34,38 @@ const KNOWN: [&str; 17] = [
 /// A comma in one of these cannot be part of a value, so `--set` takes it for a list.
 const COMMA_FREE: [&str; 6] = ["filesystem", "image_size", "profile", "fill", "churn", "seed"];
 
-/// One cell of the matrix. Every value is single.
-#[derive(Clone)]
-pub struct Settings {
-    pub table: Table,
-    /// The keys that were lists, and so tell this case from its neighbours.
-    varied: Vec<String>,
+pub struct Matrix {
+    pub cases: Vec<Settings>,
+    /// The cases that `--set` did not pick.
+    pub left_out: Vec<Settings>,
 }
 
-impl Settings {
-    /// Puts each variable's value in place of its `{name}`.
-    pub fn fill_in(&self, text: &str) -> Result<String, String> {
-        let mut filled = String::new();
-        let mut rest = text;
-        while let Some((before, after)) = rest.split_once('{') {
-            filled += before;
-            let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            match after.split_once('}').filter(|(name, _)| is_name(name) && !before.ends_with('$')) {
-                Some((name, following)) => {
-                    filled +=
-                        &self.text(&plain_key(name)).ok_or_else(|| format!("{{{name}}} is not a key of the matrix"))?;
-                    rest = following;
-                }
-                None => {
-                    filled.push('{');
-                    rest = after;
-                }
-            }
-        }
-        Ok(filled + rest)
-    }
-
-    pub fn varies(&self, key: &str) -> bool {
-        self.varied.iter().any(|varied| varied == key) && self.text(key).is_some_and(|text| !text.is_empty())
-    }
-
-    pub fn text(&self, key: &str) -> Option<String> {
-        text_of(self.table.get(key)?).ok()
-    }
-
-    /// The words of a list, or of a text split at spaces. Spaces within a variable's value split nothing.
-    pub fn words(&self, value: Option<&Value>) -> Result<Vec<String>> {
-        let Some(value) = value else { return Ok(Vec::new()) };
-        let words = match value.items() {
-            Some(items) => items.iter().map(text_of).collect::<Result<_>>()?,
-            None => text_of(value)?.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
-        };
-        let filled = words.iter().map(|word| self.fill_in(word).map_err(|message| value.fault(&message)));
-        filled.filter(|word| !word.as_ref().is_ok_and(String::is_empty)).collect()
-    }
-
-    pub fn name(&self) -> Result<String> {
-        let template = self.text("name").unwrap_or_else(|| "{filesystem}".to_owned());
-        let mut name = self.fill_in(&template).map_err(|message| self.table.keys().fault("name", &message))?;
-        for key in self.varied.iter().filter(|&key| key != "name" && !template.contains(&format!("{{{key}}}"))) {
-            let value = self.text(key).unwrap_or_default();
-            name = if key == "filesystem" { format!("{value} {name}") } else { format!("{name} {key}={value}") };
-        }
-        Ok(name)
-    }
-}
-
-pub fn expand(document: &Document, assignments: &[String]) -> Result<Vec<Settings>> {
+pub fn expand(document: &Document, assignments: &[String]) -> Result<Matrix> {
     refuse_unused_keys(document)?;
     let mut rows: Vec<Table> = document.cases.iter().map(|case| merged(&document.matrix, case)).collect();
     if rows.is_empty() {
         rows.push(merged(&document.matrix, &document.matrix));
     }
-    let mut chosen = None;
+    let (mut chosen, mut left_out) = (None, Vec::new());
     for assignment in assignments {
         match read_assignment(assignment, &rows)? {
             (key, value) if key == "case" => chosen = Some(value),
-            (key, value) => assign(&mut rows, &key, &value)?,
+            (key, value) => assign(&mut rows, &mut left_out, &key, &value)?,
         }
     }
+    let (cases, mut left_out) = (cases_of(&rows)?, cases_of(&left_out)?);
+    let Some(chosen) = chosen else { return Ok(Matrix { cases, left_out }) };
+    let picked = choose(&cases, &chosen)?;
+    left_out.extend(cases);
+    Ok(Matrix { cases: picked, left_out })
+}
+
+fn cases_of(rows: &[Table]) -> Result<Vec<Settings>> {
     let mut cases = Vec::new();
-    for row in &rows {
+    for row in rows {
         cases.extend(product(&with_filesystem(row), MOST_CASES - cases.len())?);
     }
-    chosen.map_or(Ok(cases.clone()), |chosen| choose(&cases, &chosen))
+    cases.into_iter().map(Settings::with_keys_filled_in).collect()
 }
 
 fn merged(matrix: &Table, case: &Table) -> Table {
@@ -133,12 +89,21 @@ fn with_filesystem(row: &Table) -> Table {
 /// A variable that nothing uses is most likely a misspelt key.
 fn refuse_unused_keys(document: &Document) -> Result<()> {
     let settings = || std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries);
-    let values = settings().chain(document.steps.iter().flat_map(|step| &step.entries));
-    let texts: Vec<String> =
-        values.flat_map(|(_, value)| items_of(value)).filter_map(|item| text_of(item).ok()).collect();
-    let all_text = texts.join("\n").to_lowercase();
-    let is_used = |key: &str| [format!("{{{key}}}"), format!("fsage_{key}")].iter().any(|form| all_text.contains(form));
-    match settings().find(|(key, _)| !KNOWN.contains(&key.as_str()) && !is_used(key)) {
+    // The value of a study's own variable is taken as it stands.
+    let values = settings().filter(|(key, _)| KNOWN.contains(&key.as_str()));
+    let values = values.chain(document.steps.iter().flat_map(|step| &step.entries));
+    let mut used = HashSet::new();
+    for (key, value) in values {
+        let key = key.as_str();
+        for text in items_of(value).iter().filter_map(|item| text_of(item).ok()) {
+            used.extend(variables_in(&text));
+            if SCRIPT_KEYS.contains(&key) || key.ends_with("args") {
+                let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                used.extend(words.filter_map(|word| word.strip_prefix("FSAGE_")).map(str::to_lowercase));
+            }
+        }
+    }
+    match settings().find(|(key, _)| !KNOWN.contains(&key.as_str()) && !used.contains(key)) {
         Some((key, value)) if key.contains("device") => {
             Err(value
                 .fault(&format!("{key}: a study file cannot name a device; give --erase-device on the command line")))
@@ -165,7 +130,7 @@ fn read_assignment(assignment: &str, rows: &[Table]) -> Result<(String, Value)> 
     Ok((key, value))
 }
 
-fn assign(rows: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
+fn assign(rows: &mut Vec<Table>, left_out: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
     if !KNOWN.contains(&key) && rows.iter().all(|row| row.get(key).is_none()) {
         let mut keys: Vec<&str> = rows.iter().flat_map(|row| &row.entries).map(|(key, _)| key.as_str()).collect();
         keys.extend(KNOWN.iter().chain(&["case"]));
@@ -177,10 +142,10 @@ fn assign(rows: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
     let wanted = items_of(value).iter().map(text_of).collect::<Result<Vec<_>>>()?;
     let own = |row: &Table| with_filesystem(row).get(key).and_then(|value| text_of(value).ok());
     if wanted.iter().all(|text| rows.iter().any(|row| own(row).as_ref() == Some(text))) {
-        rows.retain(|row| own(row).is_some_and(|text| wanted.contains(&text)));
+        left_out.extend(rows.extract_if(.., |row| own(row).is_none_or(|text| !wanted.contains(&text))));
         return Ok(());
     }
-    for row in rows {
+    for row in rows.iter_mut().chain(left_out) {
         // A key that was a list stays one, so that the cases keep their names.
         let was_list = row.get(key).is_some_and(|old| old.items().is_some());
         row.set(key, if was_list { Value::list(items_of(value).to_vec(), &value.origin) } else { value.clone() });

@@ -63,6 +63,8 @@ impl Job<'_> {
         let mut command = tools::fsage();
         command.arg(name).args(words).arg(format!("--label={}", self.label)).arg("--out").arg(out).stdin(Stdio::null());
         if name == "age" {
+            // For --on-sample.
+            command.envs(self.disk.variables.iter().cloned());
             command.arg("--yes").args(resume.then_some("--resume"));
             command.args(self.capacity.map(|bytes| format!("--capacity={bytes}")));
         }

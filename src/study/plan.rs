@@ -1,14 +1,16 @@
 //! A study as the steps of each case, checked before anything is formatted.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+use super::check::{self, Checker, is_one_of};
 use super::disk_spec::DiskSpec;
 use super::file::{Document, Source, items_of};
-use super::matrix::{self, Settings};
-use super::step::{self, Action, Step};
+use super::matrix::{self, Matrix};
+use super::settings::Settings;
+use super::step::{self, Step};
 use super::summary::Column;
 use crate::profile::{self, Churn, Profile, parse_fill, whole};
 use crate::text::{hex, printable};
@@ -16,27 +18,9 @@ use crate::units::parse_nonzero_size;
 
 const FORMAT_VERSION: u64 = 1;
 const MOST_STEPS: usize = 100_000;
-/// The study gives these itself.
-const RESERVED_FLAGS: [&str; 12] = [
-    "--shard",
-    "--image",
-    "--fs",
-    "--image-size",
-    "--mkfs-options",
-    "--mount-options",
-    "--out",
-    "--label",
-    "--capacity",
-    "--yes",
-    "--quiet",
-    "--resume",
-];
 /// These reach outside the study's disks and folder, so the user sees them first.
 const FAR_REACHING_FLAGS: [&str; 7] =
     ["--on-sample", "--trace", "--per-file", "--map", "--latency-log", "--sample-maps", "--drop-caches"];
-
-/// Parses a command line of fsage, and fails with the parser's complaint.
-pub type Parser<'a> = &'a dyn Fn(&[String]) -> Result<(), String>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Capacity {
@@ -64,6 +48,10 @@ impl Case {
         slug(&self.name)
     }
 
+    pub fn has_one_state(&self) -> bool {
+        self.steps.iter().all(|step| step.state == self.steps[0].state)
+    }
+
     pub fn label(&self, state: &str) -> String {
         format!("{} / {state}", self.name)
     }
@@ -87,7 +75,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(source: Source, assignments: &[String], parser: Parser<'_>) -> Result<Self> {
+    /// `device` is the size of the device that takes the images' place.
+    pub fn new(source: Source, assignments: &[String], device: Option<u64>, checker: Checker<'_>) -> Result<Self> {
         let document = Document::parse(&source)?;
         let mut top = document.top.keys();
         if top.optional("format_version", whole(1..=u64::MAX))?.is_some_and(|version| version > FORMAT_VERSION) {
@@ -108,8 +97,13 @@ impl Plan {
             None => Column::usual(),
         };
         let mut cases: Vec<Case> = Vec::new();
-        for settings in matrix::expand(&document, assignments)? {
-            let case = read_case(&settings, &document, &source, parser)?;
+        let matrix = matrix::expand(&document, assignments)?;
+        for settings in &matrix.cases {
+            let mut case = read_case(settings, &matrix, &document, &source)?;
+            check::steps_of(&mut case, device, checker)?;
+            if case.against.is_some() && compares_cases != Some(true) && !case.has_one_state() {
+                return Err(settings.table.keys().fault("against", "this needs compare = \"cases\" at the top"));
+            }
             if cases.iter().any(|other| other.folder_name() == case.folder_name()) {
                 refuse!("{}: two cases are called '{}': give each its own name", settings.table.origin, case.name);
             }
@@ -162,17 +156,10 @@ impl Plan {
     }
 }
 
-fn is_one_of(word: &str, flags: &[&str]) -> bool {
-    flags.contains(&word.split('=').next().unwrap_or_default())
-}
-
-fn read_case(settings: &Settings, document: &Document, source: &Source, parser: Parser<'_>) -> Result<Case> {
+fn read_case(settings: &Settings, matrix: &Matrix, document: &Document, source: &Source) -> Result<Case> {
     let mut keys = settings.table.keys();
-    let mut steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
+    let steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
     let disk = DiskSpec::read(settings, &steps)?;
-    for step in &mut steps {
-        step.profile_digest = check(step, parser).map_err(|error| bad_input!("{}: {error:#}", step.origin))?;
-    }
     let capacity = keys.optional("capacity", |text| match text.to_lowercase().as_str() {
         "auto" => Ok(Capacity::Auto),
         "smallest" => Ok(Capacity::Smallest),
@@ -184,12 +171,23 @@ fn read_case(settings: &Settings, document: &Document, source: &Source, parser: 
     let variable = |key: &String| Some((format!("FSAGE_{}", key.to_uppercase()), settings.text(key)?));
     Ok(Case {
         name: settings.name()?,
-        against: keys.optional("against", |text| settings.fill_in(text))?,
+        against: keys.optional("against", |text| case_called(&settings.fill_in(text)?, settings, matrix))?,
         disk,
         capacity: capacity.unwrap_or(Capacity::Auto),
         steps,
         variables: settings.table.entries.iter().filter_map(|(key, _)| variable(key)).collect(),
     })
+}
+
+/// The whole name of the case that `asker` means. One that `--set` left out still counts, and is then no baseline.
+fn case_called(name: &str, asker: &Settings, matrix: &Matrix) -> Result<String, String> {
+    let all = || matrix.cases.iter().chain(&matrix.left_out);
+    let exact = all().find(|case| case.name().is_ok_and(|own| own == name));
+    let found = exact.or_else(|| all().find(|case| case.answers_to(name, asker))).ok_or_else(|| {
+        let names: Vec<String> = matrix.cases.iter().filter_map(|case| case.name().ok()).collect();
+        format!("no case is called '{name}'. The cases are: {}", names.join("; "))
+    })?;
+    found.name().map_err(|error| error.to_string())
 }
 
 /// The flags of `age` that the case's settings stand for.
@@ -207,31 +205,4 @@ fn age_args(settings: &Settings, source: &Source) -> Result<Vec<String>> {
     let flags = ["fill", "churn", "seed"].map(|key| Some(format!("--{key}={}", settings.text(key)?)));
     let flags = std::iter::once(profile).chain(flags).flatten();
     Ok(flags.chain(settings.words(settings.table.get("age_args"))?).collect())
-}
-
-/// Checks a step's arguments as its command would. Returns a digest of the profile that it ages by, if any.
-fn check(step: &Step, parser: Parser<'_>) -> Result<Option<String>> {
-    let Some((command, words)) = step.action.command() else { return Ok(None) };
-    if let Some(word) =
-        words.iter().find(|word| is_one_of(word, &RESERVED_FLAGS) || matches!(word.as_str(), "-q" | "-y"))
-    {
-        refuse!("{word} cannot be given here: the study chooses each step's target, capacity and output");
-    }
-    // With a target in place, the parser refuses a second one.
-    let target = if command == "frag" { "--image=disk.img" } else { "." };
-    parser(&[&[command.to_owned(), target.to_owned()], words].concat()).map_err(anyhow::Error::msg)?;
-    if !matches!(step.action, Action::Age(_) | Action::Simulate(_)) {
-        return Ok(None);
-    }
-    let name = values_of("--profile", words).pop().unwrap_or_else(|| profile::DEFAULT.to_owned());
-    let keys = Profile::load(Path::new(&name), &values_of("--set", words))?.keys;
-    Ok(Some(hex(&Sha256::digest(serde_json::to_string(&keys)?)[..8])))
-}
-
-fn values_of(flag: &str, words: &[String]) -> Vec<String> {
-    let value_at = |(index, word): (usize, &String)| match word.strip_prefix(flag)? {
-        "" => words.get(index + 1).cloned(),
-        attached => attached.strip_prefix('=').map(str::to_owned),
-    };
-    words.iter().enumerate().filter_map(value_at).collect()
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::file::{Table, text_of};
-use super::matrix::Settings;
+use super::settings::Settings;
 use super::treatment::Treatment;
 use crate::filler::parse_compress_ratio;
 use crate::profile::{Keys, Value, switch, whole};
@@ -163,9 +163,9 @@ fn numbered(form: impl Fn(u64) -> String, usual: &str, is_taken: impl Fn(&str) -
     std::iter::once(usual.to_owned()).chain((2..).map(form)).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
-/// A command takes variables from its environment, where no value can change its meaning.
 fn filled_in(table: &Table, settings: &Settings) -> Result<Keys> {
     let mut keys = table.keys();
+    keys.optional("run", |script| settings.check_script(script))?;
     for (key, value) in table.entries.iter().filter(|(key, _)| key != "args" && key != "run") {
         let text = settings.fill_in(&text_of(value)?).map_err(|message| value.fault(&message))?;
         keys.set(key, Value::text(&text, &value.origin));

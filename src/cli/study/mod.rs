@@ -1,5 +1,9 @@
 //! `fsage study`.
 
+mod steps;
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -76,16 +80,16 @@ enum Action {
     },
 }
 
-fn plan(study: &Path, assignments: &[String]) -> Result<Plan> {
-    let parser = |words: &[String]| {
-        let parsed = super::command().no_binary_name(true).try_get_matches_from(words);
-        parsed.map(drop).map_err(|error| {
-            let text = error.to_string();
-            let complaint: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
-            complaint.join(" ").trim_start_matches("error: ").to_owned()
-        })
+fn plan(study: &Path, args: &Args) -> Result<Plan> {
+    let size_of = |device: &PathBuf| {
+        if !crate::image::is_device(device) {
+            refuse!("{} is not a block device", show(device));
+        }
+        let size = File::open(device).and_then(|mut file| file.seek(SeekFrom::End(0)));
+        size.map_err(|error| bad_input!("cannot open {}: {error}", show(device)))
     };
-    Plan::new(Source::find(study)?, assignments, &parser)
+    let device = args.erase_device.as_ref().map(size_of).transpose()?;
+    Plan::new(Source::find(study)?, &args.set, device, &steps::check)
 }
 
 pub fn run(args: Args) -> Result<Exit> {
@@ -93,8 +97,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let listing = match (&args.action, &args.output) {
         (Some(Action::List), _) => list()?,
         (Some(Action::Show { name }), _) => harmless(&Source::find(name)?.text),
-        (None, Some(folder)) if !args.dry_run => return carry_out(&plan(study, &args.set)?, folder, &args),
-        (None, _) => plan(study, &args.set)?.outline(),
+        (None, Some(folder)) if !args.dry_run => return carry_out(&plan(study, &args)?, folder, &args),
+        (None, _) => plan(study, &args)?.outline(),
     };
     print(&listing)?;
     Ok(Exit::Done)

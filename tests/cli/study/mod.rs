@@ -77,3 +77,36 @@ fn a_state_that_comes_again_is_numbered() {
         "aged; defragmented; trimmed; defragmented 2; pass 1; pass 1, run 2; last pass 2; simulated fat; simulated fat 2"
     );
 }
+
+#[test]
+fn a_variable_is_filled_into_the_keys_of_a_case() {
+    let matrix = "[matrix]\nfilesystem = 'btrfs'\nalgo = ['lzo']\nmount_options = 'compress={algo}'\n";
+    let outline = study(&Scratch::new(), &format!("{matrix}{}", steps(&["frag"]))).arg("--dry-run").ok().stdout;
+    assert!(outline.starts_with("btrfs algo=lzo: 1 GiB of btrfs, mount -o compress=lzo\n"), "{outline}");
+}
+
+#[test]
+fn a_case_is_set_against_the_one_it_names_or_against_none() {
+    need_root!();
+    let scratch = Scratch::new();
+    let cases = "[matrix]\nimage_size = '16M'\nseed = [1, 2]\n\
+        [[case]]\nname = 'a'\n[[case]]\nname = 'b'\n[[case]]\nname = 'c'\nagainst = 'b'\n";
+    let baselines = |words: &str| -> Vec<String> {
+        let text = format!("{cases}{}", steps(&["time-file-copy\nsize = '4k'\nrepeat = 1"]));
+        let summary = study(&scratch, &text).words(words).json();
+        let of_c = summary["comparisons"].as_array().unwrap().iter().filter(|one| one["other"] == "c seed=2 / fresh");
+        of_c.map(|one| one["baseline"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(baselines(""), ["b seed=2 / fresh"]);
+    assert_eq!(baselines(r#"--set name=["a","c"]"#), [""; 0]);
+}
+
+#[test]
+fn a_samples_command_gets_the_variables_from_its_environment() {
+    need_root!();
+    let scratch = Scratch::new();
+    let age = "age\nargs = ['--sample-every', '100%', '--on-sample', 'echo \"$FSAGE_WORD\" >said']";
+    let text = format!("[matrix]\nimage_size = '16M'\nchurn = '1x'\nword = 'a; b'\n{}", steps(&[age]));
+    study(&scratch, &text).arg("--yes").ok();
+    assert_eq!(std::fs::read_to_string(scratch.join("said")).unwrap(), "a; b\n");
+}

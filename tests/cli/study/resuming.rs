@@ -66,7 +66,7 @@ fn a_timing_in_turns_that_failed_can_be_mended() {
         let bench = format!("bench\nargs = '--size {size} --repeat 1'\nturns = 2");
         study(&scratch, &format!("{SMALL}{}", steps(&["age", &bench]))).words("--format json")
     };
-    assert_eq!(run("1G").exits(3).json()["complete"], false);
+    assert_eq!(run("24M").exits(3).json()["complete"], false);
     assert_eq!(run("64k").ok().json()["complete"], true);
     run("128k").refused("the study has changed");
 }
