@@ -1,11 +1,12 @@
 //! From `[matrix]`, `[[case]]` and `--set` to the settings of each case.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
 use super::file::{Document, Table, items_of, plain_key, text_of};
 use super::settings::{SCRIPT_KEYS, Settings, variables_in};
+use crate::distinct::distinct;
 use crate::profile::{Keys, Value, toml_form};
 
 const MOST_CASES: usize = 1000;
@@ -145,10 +146,39 @@ fn assign(rows: &mut Vec<Table>, left_out: &mut Vec<Table>, key: &str, value: &V
         left_out.extend(rows.extract_if(.., |row| own(row).is_none_or(|text| !wanted.contains(&text))));
         return Ok(());
     }
+    let all: Vec<Table> = rows.iter().chain(left_out.iter()).map(with_filesystem).collect();
+    refuse_false_names(&all, rows, key, value)?;
     for row in rows.iter_mut().chain(left_out) {
         // A key that was a list stays one, so that the cases keep their names.
         let was_list = row.get(key).is_some_and(|old| old.items().is_some());
         row.set(key, if was_list { Value::list(items_of(value).to_vec(), &value.origin) } else { value.clone() });
+    }
+    // Cases that differed only in this key are now one.
+    let likeness = |row: &Table| {
+        let own = row.entries.iter().filter(|(key, _)| key != "against");
+        own.map(|(key, value)| (key.clone(), texts_of(value))).collect::<BTreeMap<_, _>>()
+    };
+    let mut seen = HashSet::new();
+    rows.retain(|row| seen.insert(likeness(row)));
+    Ok(())
+}
+
+fn texts_of(value: &Value) -> Vec<String> {
+    items_of(value).iter().filter_map(|item| text_of(item).ok()).collect()
+}
+
+/// Where the cases differ in a key, a name that is not made from it may stand for the value that it had.
+fn refuse_false_names(all: &[Table], picked: &[Table], key: &str, value: &Value) -> Result<()> {
+    let values = distinct(all.iter().map(|row| row.get(key).map(texts_of).unwrap_or_default().join(", ")));
+    let is_fixed = |name: &String| variables_in(name).all(|used| used != key);
+    let fixed = distinct(picked.iter().filter_map(|row| row.get("name")).flat_map(texts_of).filter(is_fixed));
+    if values.len() > 1 && !fixed.is_empty() && key != "against" {
+        return Err(value.fault(&format!(
+            "the cases differ in {key}, so a new value would belie their names ({}). Pick among '{}', or edit a copy \
+             of the study (fsage study show)",
+            fixed.join("; "),
+            values.join("', '")
+        )));
     }
     Ok(())
 }

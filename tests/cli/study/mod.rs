@@ -63,6 +63,14 @@ fn set_changes_the_matrix_or_picks_among_cases() {
     );
     assert_eq!(cases("compression --set filesystem=btrfs").len(), 5);
     assert_eq!(cases("compression --set case=ext4").len(), 1);
+    let names =
+        |words: &str| cases(words).iter().map(|line| line.split(':').next().unwrap().to_owned()).collect::<Vec<_>>();
+    assert_eq!(names("utilisation --set fill=0.9"), ["ext4 at 0.9", "ext4 at 0.9, trim"]);
+    assert_eq!(names("utilisation --set fill=0.7,0.9 --set seed=1,2").len(), 8);
+    for words in ["compression --set mount_options=noatime", "compression --set fs=xfs", "fullness --set image_size=1G"]
+    {
+        fsage("study --dry-run").words(words).refused("would belie their names");
+    }
 }
 
 #[test]
