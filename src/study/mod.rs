@@ -28,4 +28,4 @@ pub use file::{BUILT_IN, Source};
 pub use folder::{REPORT, SUMMARY_CSV};
 pub use plan::Plan;
 pub use runner::{Options, STEP_FAILED, run};
-pub use summary::Summary;
+pub use summary::{StudyOptions, Summary};

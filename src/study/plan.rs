@@ -122,18 +122,6 @@ impl Plan {
         })
     }
 
-    /// Every case and its steps.
-    pub fn outline(&self) -> String {
-        let mut text = String::new();
-        for case in &self.cases {
-            text += &format!("{}: {}\n", printable(&case.name), printable(&case.disk.describe()));
-            for step in &case.steps {
-                text += &format!("  {}: {}\n", printable(&step.state), printable(&step.describe()));
-            }
-        }
-        text
-    }
-
     /// What the study would run or touch beyond its own disks and folder, each once.
     pub fn commands(&self) -> Vec<String> {
         let mut lines = Vec::new();

@@ -98,6 +98,12 @@ pub struct StudyOptions {
     pub source: String,
 }
 
+impl StudyOptions {
+    pub fn of(plan: &Plan) -> Self {
+        Self { study: plan.source.name.clone(), set: plan.assignments.clone(), source: plan.source.text.clone() }
+    }
+}
+
 /// The body of a `study` result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -186,11 +192,7 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
     if !complete {
         findings.insert(0, "The study is not finished. This is what its finished steps show.".to_owned());
     }
-    let options = StudyOptions {
-        study: plan.source.name.clone(),
-        set: plan.assignments.clone(),
-        source: plan.source.text.clone(),
-    };
+    let options = StudyOptions::of(plan);
     let columns = columns_of(plan, &rows);
     let body =
         Summary { options, description: plan.description.clone(), complete, findings, columns, rows, comparisons };

@@ -1,5 +1,6 @@
 //! `fsage study`.
 
+mod outline;
 mod steps;
 
 use std::fs::File;
@@ -98,7 +99,7 @@ pub fn run(args: Args) -> Result<Exit> {
         (Some(Action::List), _) => list()?,
         (Some(Action::Show { name }), _) => harmless(&Source::find(name)?.text),
         (None, Some(folder)) if !args.dry_run => return carry_out(&plan(study, &args)?, folder, &args),
-        (None, _) => plan(study, &args)?.outline(),
+        (None, _) => return rehearse(&plan(study, &args)?, &args),
     };
     print(&listing)?;
     Ok(Exit::Done)
@@ -107,6 +108,12 @@ pub fn run(args: Args) -> Result<Exit> {
 fn list() -> Result<String> {
     let row = |&(name, _): &(&str, &str)| Ok(vec![name.to_owned(), Source::find(name.as_ref())?.description()?]);
     Ok(table(&["study", "question"], 2, BUILT_IN.iter().map(row).collect::<Result<Vec<_>>>()?))
+}
+
+fn rehearse(plan: &Plan, args: &Args) -> Result<Exit> {
+    args.result.check(&[], plan.source.path.as_deref().as_slice())?;
+    args.result.emit(&mut outline::of(plan), outline::text, outline::steps_csv)?;
+    Ok(Exit::Done)
 }
 
 fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {

@@ -118,3 +118,15 @@ fn a_samples_command_gets_the_variables_from_its_environment() {
     study(&scratch, &text).arg("--yes").ok();
     assert_eq!(std::fs::read_to_string(scratch.join("said")).unwrap(), "a; b\n");
 }
+
+#[test]
+fn a_dry_run_has_every_format() {
+    let outline = fsage("study streams --dry-run").json();
+    let case = &outline["cases"][1];
+    assert!(outline["dry_run"] == true && case["name"] == "ext4 streams=2" && case["steps"][2]["do"] == "simulate");
+    let table = fsage("study streams --dry-run --format csv").ok().stdout;
+    assert!(
+        table.starts_with("case,disk,state,do,description\next4 streams=1,") && table.lines().count() == 13,
+        "{table}"
+    );
+}

@@ -1,0 +1,72 @@
+//! What `--dry-run` shows: every case and its steps.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cli::table::csv;
+use crate::result::{Env, RunResult};
+use crate::study::{Plan, StudyOptions};
+use crate::text::{csv_text, printable};
+
+#[derive(Serialize)]
+pub struct Outline {
+    options: StudyOptions,
+    dry_run: bool,
+    description: String,
+    cases: Vec<Case>,
+    /// What a run would ask about first.
+    commands: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Case {
+    name: String,
+    disk: String,
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    state: String,
+    #[serde(rename = "do")]
+    kind: &'static str,
+    description: String,
+}
+
+pub fn of(plan: &Plan) -> RunResult<Outline> {
+    let cases = plan.cases.iter().map(|case| {
+        let steps = (case.steps.iter()).map(|step| Step {
+            state: step.state.clone(),
+            kind: step.kind,
+            description: step.describe(),
+        });
+        Case { name: case.name.clone(), disk: case.disk.describe(), steps: steps.collect() }
+    });
+    let outline = Outline {
+        options: StudyOptions::of(plan),
+        dry_run: true,
+        description: plan.description.clone(),
+        cases: cases.collect(),
+        commands: plan.commands(),
+    };
+    RunResult::new("study", Env::of_machine(), outline)
+}
+
+pub fn text(result: &RunResult<Outline>) -> String {
+    let mut text = String::new();
+    for case in &result.body.cases {
+        text += &format!("{}: {}\n", printable(&case.name), printable(&case.disk));
+        for step in &case.steps {
+            text += &format!("  {}: {}\n", printable(&step.state), printable(&step.description));
+        }
+    }
+    text
+}
+
+pub fn steps_csv(result: &RunResult<Outline>) -> Result<String> {
+    let rows = result.body.cases.iter().flat_map(|case| {
+        (case.steps.iter())
+            .map(|step| [&case.name, &case.disk, &step.state, step.kind, &step.description].map(csv_text).to_vec())
+    });
+    csv(&["case", "disk", "state", "do", "description"], rows)
+}
