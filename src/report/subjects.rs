@@ -10,7 +10,7 @@ use crate::compare::{CompareBody, Input, Kind};
 use crate::distinct::distinct;
 use crate::frag::{FileSummary, FreeSummary, Scan};
 use crate::latency::{Latencies, Recorder};
-use crate::result::{RunResult, Saved};
+use crate::result::{RunResult, Saved, Warning};
 use crate::text::printable;
 
 /// `ext4` of `ext4 / aged`, and empty for a label of one part.
@@ -90,7 +90,7 @@ impl Collection {
     pub fn read(results: &[(String, Saved)]) -> Result<Self> {
         let mut all = Self { subjects: Vec::new(), comparisons: Vec::new(), sources: Vec::new() };
         for (fallback, saved) in results {
-            let source = saved.decode::<IgnoredAny>()?;
+            let mut source = saved.decode::<IgnoredAny>()?;
             let label = source.label.as_deref().filter(|label| !label.trim().is_empty());
             let label = printable(label.unwrap_or(fallback));
             let kind = match saved.command.as_str() {
@@ -98,6 +98,13 @@ impl Collection {
                 "frag" => Some(Kind::Frag),
                 "bench" => Some(Kind::Bench),
                 "compare" => None,
+                // A study's folder holds these among the results that have charts.
+                "treatment" => {
+                    let note = "a treatment's time and rates are not charted here; the study's own report has them";
+                    source.warnings.push(Warning::new("treatment_left_out", note));
+                    all.sources.push((label, source));
+                    continue;
+                }
                 other => refuse!(
                     "{fallback} is a {other} result: a report shows those of age, replay, merge, frag, bench and compare"
                 ),

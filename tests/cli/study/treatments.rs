@@ -93,6 +93,18 @@ fn a_timed_copy_of_zeros_is_compared_with_nothing() {
 }
 
 #[test]
+fn every_steps_result_can_go_into_a_report() {
+    need_root!();
+    let scratch = Scratch::new();
+    study(&scratch, &format!("[matrix]\nimage_size = '16M'\nchurn = '1x'\n{}", steps(&["age", "trim", "frag"]))).ok();
+    for results in ["01-aged-age.json 02-trimmed-trim.json 03-trimmed-frag.json", "02-trimmed-trim.json"] {
+        fsage("report -o page.html").words(results).inside(scratch.join("out/ext4")).ok();
+        let page = fs::read_to_string(scratch.join("out/ext4/page.html")).unwrap();
+        assert!(page.contains("treatment_left_out") && page.contains("ext4 / aged") == results.contains("aged"));
+    }
+}
+
+#[test]
 fn commands_provide_any_other_filesystem() {
     need_root!();
     // Its namespace keeps the study's mounts from outliving the test.
