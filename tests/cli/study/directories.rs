@@ -1,7 +1,7 @@
 use super::{figure, steps, study};
 use crate::support::{Disk, fsage};
 
-const MATRIX: &str = "[matrix]\ndirectory = 'mnt'\nfill = 0.2\nchurn = '1x'\nseed = [1, 2]\n";
+const MATRIX: &str = "[matrix]\ndirectory = 'mnt'\nfill = 0.2\nchurn = '1x'\nseed = [1, 2]\nage_args = '--sample-every never --sync-every never'\n";
 
 #[test]
 fn each_case_in_a_directory_starts_afresh_and_only_the_studys_own_data_is_removed() {

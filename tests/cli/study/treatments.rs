@@ -79,7 +79,11 @@ fn a_timed_copy_of_zeros_is_compared_with_nothing() {
     let matrix = "[matrix]\nimage_size = '32M'\nsparse = true\nfill = 0.2\nchurn = '1x'\n\
         [[case]]\nname = 'empty'\n[[case]]\nname = 'real'\nage_args = '--materialize'\n";
     let time = "time-tree-copy\nrepeat = 1";
-    let summary = study(&scratch, &format!("{matrix}{}", steps(&["age", time, "copy", time]))).json();
+    let summary = study(
+        &scratch,
+        &format!("{matrix}{}", steps(&["age\nargs = '--sample-every never --sync-every never'", time, "copy", time])),
+    )
+    .json();
     for (label, is_real) in
         [("empty / aged", false), ("empty / copied", false), ("real / aged", true), ("real / copied", true)]
     {
