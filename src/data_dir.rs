@@ -1,9 +1,8 @@
 //! `DIR/fsage-data`: the only place where fsage creates or deletes anything.
 //!
-//! An empty marker file says that fsage made the folder. Every user of the
+//! A marker file says that fsage made the folder. Every user of the
 //! folder holds a shared lock on the marker, and `clean` needs it alone.
 
-use std::ffi::CStr;
 use std::fs::{File, TryLockError};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ use crate::text::show;
 use crate::walk::{list, open_directory, remove_tree_while};
 
 pub const NAME: &str = "fsage-data";
-const MARKER: &CStr = c"made-by-fsage";
+pub const MARKER: &str = "made-by-fsage";
 
 /// Starts the name of whatever fsage makes here for a moment. It is no name that a user would choose.
 pub const SCRATCH_PREFIX: &str = "fsage-scratch-";
@@ -88,7 +87,7 @@ impl DataDir {
     /// The names inside, but for the marker.
     pub fn contents(&self) -> Result<Vec<crate::walk::Listed>> {
         let mut entries = list(open_directory(&self.handle, c".")?)?;
-        entries.retain(|entry| entry.name.as_c_str() != MARKER);
+        entries.retain(|entry| entry.name.to_bytes() != MARKER.as_bytes());
         Ok(entries)
     }
 

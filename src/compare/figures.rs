@@ -52,6 +52,10 @@ pub struct Figure {
     pub values: Vec<Option<f64>>,
 }
 
+pub fn serialize_values<S: Serializer>(values: &Values, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(values.iter().map(|(key, &value)| (key, number_to_json(value))))
+}
+
 fn serialize_list<S: Serializer>(values: &[Option<f64>], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(values.iter().map(|value| value.map(number_to_json)))
 }

@@ -9,16 +9,13 @@ use anyhow::{Context, Result};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use sha2::{Digest, Sha256};
 
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, MARKER};
 use crate::image::{self, Access, Mounted};
 use crate::target::Target;
 use crate::text::{hex, read_file, show};
 
 /// On the root directory, where it takes no block and so moves no file.
 const ATTRIBUTE: &str = "trusted.fsage";
-
-/// Within fsage-data. The stamp is this file's content, so that `fsage clean` removes it with the rest.
-const MARKER: &str = "made-by-fsage";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Maker {
@@ -60,7 +57,7 @@ impl Stamp {
             .is_ok_and(|length| found[..length] == *self.text().as_bytes()))
     }
 
-    /// Makes the directory's fsage-data, unless it has one.
+    /// Makes the directory's fsage-data, unless it has one. The stamp is in its marker, so `fsage clean` removes it.
     pub fn put_in_directory(&self, directory: &Path) -> Result<()> {
         let target = Target::directory(directory)?;
         if DataDir::find(&target)?.is_some() {
@@ -84,7 +81,7 @@ impl Stamp {
     /// Removes the directory's fsage-data if a case of this study made it.
     pub fn clear_directory(&self, directory: &Path) -> Result<()> {
         if self.maker_in(directory)?.is_some_and(|maker| maker != Maker::Stranger) {
-            DataDir::find(&Target::directory(directory)?)?.map(|data| data.clean(|_| true)).transpose()?;
+            crate::age::clean(&Target::directory(directory)?)?;
             // Until a commit, the next case would find the space still taken.
             nix::unistd::syncfs(File::open(directory)?).context("cannot sync the filesystem")?;
         }

@@ -83,6 +83,7 @@ pub struct Row {
     /// The result files, from the study's folder.
     pub results: Vec<String>,
     pub digest: Option<String>,
+    #[serde(serialize_with = "figures::serialize_values")]
     pub figures: Values,
     pub rates: Vec<Rate>,
     /// Such as `step 3 (command)`. The state includes what these changed before they failed.

@@ -26,8 +26,8 @@ use crate::{data_dir, tools};
 
 pub const COMMAND: &str = "treatment";
 const TREE: &str = "fsage-data/tree";
-/// Inside fsage-data, for the copies that are only timed.
-const SCRATCH: &str = "study-copy";
+/// Inside fsage-data, for the copies that are only timed. Its prefix lets `fsage clean` remove it.
+const SCRATCH: &str = "fsage-scratch-copy";
 /// Keeps a command line well under the kernel's limit.
 const FILES_A_COMMAND: usize = 256;
 

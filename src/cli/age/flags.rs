@@ -168,8 +168,8 @@ pub struct RunFlags {
 }
 
 impl RunFlags {
-    /// Completes the request that the plan's flags began.
-    pub fn request(&mut self, plan: Request) -> Result<Request> {
+    /// Fills in `{shard}`, and refuses outputs that cannot be written.
+    pub fn settle_outputs(&mut self, plan: &Request) -> Result<()> {
         if let Some(shard) = plan.shard {
             let outputs = [&mut self.output.out, &mut self.latency.latency_log, &mut self.trace, &mut self.sample_maps];
             outputs.into_iter().flatten().for_each(|path| *path = with_shard(path, shard));
@@ -178,8 +178,12 @@ impl RunFlags {
         }
         let inputs: Vec<&Path> =
             [&plan.replay, &plan.profile, &self.image.image].into_iter().flatten().map(PathBuf::as_path).collect();
-        self.output.check(&[self.latency.output(), ("--trace", self.trace.as_deref())], &inputs)?;
-        Ok(Request {
+        self.output.check(&[self.latency.output(), ("--trace", self.trace.as_deref())], &inputs)
+    }
+
+    /// Completes the request that the plan's flags began.
+    pub fn request(&mut self, plan: Request) -> Request {
+        Request {
             backend: self.backend,
             compress_ratio: self.compress_ratio,
             dedupe: self.dedupe,
@@ -200,7 +204,7 @@ impl RunFlags {
             out: self.output.out.clone(),
             label: self.output.label.clone(),
             ..plan
-        })
+        }
     }
 }
 

@@ -48,6 +48,12 @@ pub struct Args {
     run: RunFlags,
 }
 
+impl Args {
+    pub fn into_request(mut self) -> Result<Request> {
+        Ok(self.run.request(self.plan.request()?))
+    }
+}
+
 /// Carry out a recorded trace
 #[derive(clap::Args)]
 #[command(after_help = REPLAY_EXAMPLES)]
@@ -72,7 +78,8 @@ pub fn replay(args: ReplayArgs) -> Result<Exit> {
 }
 
 fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Result<Exit> {
-    let mut request = flags.request(plan)?;
+    flags.settle_outputs(&plan)?;
+    let mut request = flags.request(plan);
     let is_default_place = directory.is_none() && flags.image.image.is_none();
     place::choose_default(directory.as_deref(), &mut flags.image, &mut request, flags.dry_run)?;
     let terminal = Terminal::new(flags.output.quiet, flags.yes);

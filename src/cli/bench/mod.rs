@@ -120,7 +120,7 @@ pub struct Args {
 }
 
 impl Args {
-    fn options(&self) -> Options {
+    pub fn options(&self) -> Options {
         let options = Options {
             tests: distinct(self.test.iter().copied()),
             sizes: distinct(self.size.iter().copied()),

@@ -103,7 +103,7 @@ fn number_in(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Cl
 }
 
 impl Args {
-    fn options(&self) -> Options {
+    pub fn options(&self) -> Options {
         let defaults = Options::default();
         Options {
             paths: self.paths.iter().map(encode_path).collect(),
