@@ -4,6 +4,9 @@
 //! noise. Stamping each block with its own number defeats deduplication, and the
 //! pool is longer than any filesystem's compression window.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
@@ -13,6 +16,13 @@ pub const BLOCK: usize = 4096;
 const STAMP: usize = 8;
 /// The most that [`Filler::next`] hands out at once.
 pub const CHUNK: usize = 1 << 20;
+
+/// Whether the block at `offset` reads as zeros, which no block that fsage wrote does.
+pub fn is_blank(file: &File, offset: u64) -> std::io::Result<bool> {
+    let mut block = AlignedBuffer::new(BLOCK);
+    let length = file.read_at(&mut block, offset)?;
+    Ok(block[..length].iter().all(|&byte| byte == 0))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DataShape {

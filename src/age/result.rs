@@ -9,9 +9,9 @@ use crate::plan::histogram::{CLOSE_ENOUGH, Distance, Histograms};
 use crate::plan::{Budget, Findings, Tally};
 use crate::result::{RunResult, Warning};
 use crate::simulate::Simulated;
+use crate::units::format_percent;
 
 pub type AgeResult = RunResult<AgeBody>;
-use crate::units::format_percent;
 
 /// Why a run is not going on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

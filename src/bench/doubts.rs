@@ -13,7 +13,7 @@ use crate::units::{format_count, format_percent};
 /// A cold read that fetched less than this share of its bytes was helped by a cache.
 const LEAST_FROM_DEVICE: f64 = 0.9;
 /// Below this share of the bytes, holes and the like hardly move a rate.
-const NOTABLE_SHARE: f64 = 0.01;
+pub const NOTABLE_SHARE: f64 = 0.01;
 const SHORTEST_SECONDS: f64 = 0.1;
 /// How far the confidence interval may reach to either side, as a share of the mean.
 const WIDEST_INTERVAL: f64 = 0.25;

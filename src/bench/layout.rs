@@ -1,10 +1,9 @@
 //! How a test's files lie on the device, and how much of them a read would not find there.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use super::device::Device;
-use crate::sys::buffer::AlignedBuffer;
+use crate::filler::is_blank;
 use crate::sys::fiemap::{Extent, ExtentReader};
 
 /// Totals over files. All but `fragments` are bytes.
@@ -20,12 +19,6 @@ pub struct Layout {
     /// Written, says the filesystem, but a hole in the image file, or left out of a dump.
     pub hollow: u64,
     fragments: u64,
-}
-
-/// Whether the block at `offset` reads as zeros.
-fn is_blank(file: &File, offset: u64) -> bool {
-    let mut block = AlignedBuffer::new(4096);
-    file.read_at(&mut block, offset).is_ok_and(|length| block[..length].iter().all(|&byte| byte == 0))
 }
 
 impl Layout {
@@ -50,7 +43,7 @@ impl Layout {
                 self.inline += length;
             } else if extent.has(Extent::ENCODED) {
                 self.compressed += length;
-            } else if device.is_restored && is_blank(file, extent.logical) {
+            } else if device.is_restored && is_blank(file, extent.logical).unwrap_or(false) {
                 self.hollow += length;
             } else if !extent.has(Extent::UNKNOWN) {
                 self.hollow += device.hollow_bytes(extent.physical, length);

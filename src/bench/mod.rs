@@ -32,7 +32,7 @@ use crate::target::Target;
 use crate::text::{encode_path, show};
 pub use check::options as check_options;
 use device::Device;
-pub use doubts::UNREADABLE;
+pub use doubts::{NOTABLE_SHARE, UNREADABLE};
 use large::LargeFiles;
 use meter::{Cell, Meter, Subject};
 pub use options::{Options, Test};

@@ -12,6 +12,10 @@ use crate::text::{read_file, show};
 const FILES: [(&str, &str); 3] =
     [("sizes", "size_distribution.txt"), ("depths", "dir_distribution.txt"), ("ages", "age_distribution.txt")];
 
+pub fn is_folder(path: &Path) -> bool {
+    FILES.iter().any(|(_, file)| path.join(file).exists())
+}
+
 pub fn read(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Keys> {
     let mut keys = Keys::new(&show(folder));
     for (key, name) in FILES {

@@ -54,7 +54,7 @@ impl Profile {
         let mut warnings = Vec::new();
         let (name, keys) = match built_in(source) {
             Some((name, text)) => {
-                if source.is_file() || source.join("size_distribution.txt").exists() {
+                if source.is_file() || geriatrix::is_folder(source) {
                     let message = format!("the built-in {name} is used: for the one here, write ./{}", show(source));
                     warnings.push(Warning::new("profile_shadowed", message));
                 }

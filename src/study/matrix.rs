@@ -5,32 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 
 use super::file::{Document, Table, items_of, plain_key, text_of};
-use super::settings::{SCRIPT_KEYS, Settings, variables_in};
+use super::settings::{Settings, is_known, is_script, known_keys, variables_in};
 use crate::distinct::distinct;
 use crate::profile::{Keys, Value, toml_form};
 
 const MOST_CASES: usize = 1000;
-
-/// The keys that mean something to fsage. Any other is the study's own variable.
-const KNOWN: [&str; 17] = [
-    "name",
-    "against",
-    "filesystem",
-    "image_size",
-    "mkfs_options",
-    "mount_options",
-    "sparse",
-    "directory",
-    "prepare",
-    "remount",
-    "release",
-    "profile",
-    "fill",
-    "churn",
-    "seed",
-    "capacity",
-    "age_args",
-];
 
 /// A comma in one of these cannot be part of a value, so `--set` takes it for a list.
 const COMMA_FREE: [&str; 6] = ["filesystem", "image_size", "profile", "fill", "churn", "seed"];
@@ -91,28 +70,28 @@ fn with_filesystem(row: &Table) -> Table {
 fn refuse_unused_keys(document: &Document) -> Result<()> {
     let settings = || std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries);
     // The value of a study's own variable is taken as it stands.
-    let values = settings().filter(|(key, _)| KNOWN.contains(&key.as_str()));
+    let values = settings().filter(|(key, _)| is_known(key));
     let values = values.chain(document.steps.iter().flat_map(|step| &step.entries));
     let mut used = HashSet::new();
     for (key, value) in values {
         let key = key.as_str();
         for text in items_of(value).iter().filter_map(|item| text_of(item).ok()) {
             used.extend(variables_in(&text));
-            if SCRIPT_KEYS.contains(&key) || key.ends_with("args") {
+            if is_script(key) || key.ends_with("args") {
                 let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
                 used.extend(words.filter_map(|word| word.strip_prefix("FSAGE_")).map(str::to_lowercase));
             }
         }
     }
-    match settings().find(|(key, _)| !KNOWN.contains(&key.as_str()) && !used.contains(key)) {
+    match settings().find(|(key, _)| !is_known(key) && !used.contains(key)) {
         Some((key, value)) if key.contains("device") => {
             Err(value
                 .fault(&format!("{key}: a study file cannot name a device; give --erase-device on the command line")))
         }
-        Some((key, value)) => {
-            Err(value
-                .fault(&format!("unknown key {key}: no step uses {{{key}}}, and it is none of {}", KNOWN.join(", "))))
-        }
+        Some((key, value)) => Err(value.fault(&format!(
+            "unknown key {key}: no step uses {{{key}}}, and it is none of {}",
+            known_keys().join(", ")
+        ))),
         None => Ok(()),
     }
 }
@@ -132,9 +111,9 @@ fn read_assignment(assignment: &str, rows: &[Table]) -> Result<(String, Value)> 
 }
 
 fn assign(rows: &mut Vec<Table>, left_out: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
-    if !KNOWN.contains(&key) && rows.iter().all(|row| row.get(key).is_none()) {
+    if !is_known(key) && rows.iter().all(|row| row.get(key).is_none()) {
         let mut keys: Vec<&str> = rows.iter().flat_map(|row| &row.entries).map(|(key, _)| key.as_str()).collect();
-        keys.extend(KNOWN.iter().chain(&["case"]));
+        keys.extend(known_keys().into_iter().chain(["case"]));
         keys.sort_unstable();
         keys.dedup();
         return Err(value.fault(&format!("this study has no such key. Its keys are {}", keys.join(", "))));

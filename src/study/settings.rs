@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::file::{Table, plain_key, text_of};
 use crate::profile::Value;
 
-/// Their values go to a shell, so nothing is ever filled into them.
-pub const SCRIPT_KEYS: [&str; 4] = ["prepare", "remount", "release", "run"];
+const DISK_SCRIPT_KEYS: [&str; 3] = ["prepare", "remount", "release"];
 const SCRIPT_FLAG: &str = "--on-sample";
 /// The keys whose values take variables, beside `name`, `against` and `age_args`.
 const FILLED_KEYS: [&str; 11] = [
@@ -22,6 +21,20 @@ const FILLED_KEYS: [&str; 11] = [
     "seed",
     "capacity",
 ];
+
+/// The keys that mean something to fsage. Any other is the study's own variable.
+pub fn known_keys() -> Vec<&'static str> {
+    [&["name", "against"][..], &FILLED_KEYS, &DISK_SCRIPT_KEYS, &["age_args"]].concat()
+}
+
+pub fn is_known(key: &str) -> bool {
+    known_keys().contains(&key)
+}
+
+/// Whether the key's value goes to a shell, so that nothing is ever filled into it.
+pub fn is_script(key: &str) -> bool {
+    key == "run" || DISK_SCRIPT_KEYS.contains(&key)
+}
 
 /// Splits at the first `{name}`: what comes before, the name, and what follows. `${name}` is the shell's.
 fn split_at_variable(text: &str) -> Option<(&str, &str, &str)> {
@@ -62,7 +75,7 @@ impl Settings {
 
     pub fn with_keys_filled_in(mut self) -> Result<Self> {
         for (key, value) in self.table.entries.clone() {
-            if SCRIPT_KEYS.contains(&key.as_str()) {
+            if is_script(&key) {
                 self.check_script(&text_of(&value)?).map_err(|message| value.fault(&message))?;
             } else if FILLED_KEYS.contains(&key.as_str()) {
                 let text = self.fill_in(&text_of(&value)?).map_err(|message| value.fault(&message))?;

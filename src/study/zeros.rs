@@ -1,12 +1,12 @@
 //! Whether a tree holds real data. A copy of zeros says nothing of speed or of compression.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::filler::BLOCK;
+use crate::bench::NOTABLE_SHARE;
+use crate::filler::is_blank;
 use crate::result::Warning;
 use crate::sys::fiemap::{Extent, ExtentReader};
 use crate::text::show;
@@ -14,7 +14,6 @@ use crate::units::format_percent;
 
 const UNWRITTEN: &str = "unwritten_extents";
 const ZEROS: &str = "zero_data";
-const NOTABLE_SHARE: f64 = 0.01;
 
 pub fn is_doubt(warning: &Warning) -> bool {
     [UNWRITTEN, ZEROS].contains(&warning.code.as_str())
@@ -22,7 +21,7 @@ pub fn is_doubt(warning: &Warning) -> bool {
 
 /// `files` are relative to `tree`, each with its size.
 pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
-    let (mut reader, mut block) = (ExtentReader::default(), [0; BLOCK]);
+    let mut reader = ExtentReader::default();
     let (mut bytes, mut unwritten, mut zeros) = (0, 0, 0);
     for (path, size) in files {
         crate::interrupt::check()?;
@@ -35,9 +34,8 @@ pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
         });
         bytes += size;
         unwritten += mapped.map_or(0, |()| size.saturating_sub(written));
-        // A copy turns unwritten extents into real zeros. What fsage writes never starts with a block of them.
-        let length = file.read_at(&mut block, 0).with_context(|| format!("cannot read {}", show(path)))?;
-        zeros += if block[..length].iter().all(|&byte| byte == 0) { *size } else { 0 };
+        // A copy turns unwritten extents into real zeros.
+        zeros += if is_blank(&file, 0).with_context(|| format!("cannot read {}", show(path)))? { *size } else { 0 };
     }
     let warning = |code: &str, part: u64, what: &str| {
         let share = Some(part as f64 / bytes.max(1) as f64).filter(|&share| share >= NOTABLE_SHARE)?;
