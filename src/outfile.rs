@@ -44,8 +44,8 @@ pub fn check(flag: &str, path: &Path) -> Result<()> {
     let needs_write_access = match path.metadata().map(|metadata| metadata.file_type()) {
         Ok(kind) if kind.is_dir() => refuse!("{flag} {name} is a directory"),
         Ok(kind) if kind.is_block_device() => refuse!("{flag} {name} is a block device"),
-        Ok(kind) if !kind.is_file() || is_descriptor(path) => path,
         Ok(_) if crate::image::is_own(path) => refuse!("{flag} {name} is a filesystem image"),
+        Ok(kind) if !kind.is_file() || is_descriptor(path) => path,
         Ok(_) if holds_another_kind(flag, path) => {
             refuse!("{flag} {name} exists, and is not the kind of file that {flag} writes: choose another name")
         }

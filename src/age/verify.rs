@@ -85,7 +85,9 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
     let body = &mut result.body;
     if let Some(tree) = site::open_tree(&data, None, false)?.filter(|_| body.digest.is_none()) {
         let listed = crate::walk::list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
-        body.extra.extend(listed.filter(|name| !names.contains(&name.replacen("shard-", "state-", 1))));
+        let has_state =
+            |name: &str| name.strip_prefix("shard-").is_some_and(|index| names.contains(&format!("state-{index}")));
+        body.extra.extend(listed.filter(|name| !has_state(name)));
     }
     body.extra.sort();
     body.wrong_size.sort_by(|one, other| one.path.cmp(&other.path));

@@ -86,6 +86,7 @@ fn a_failed_shard_and_a_stray_file_are_not_hidden() {
     fsage("merge 0 elsewhere").inside(scratch.path()).refused("not shards of one run");
 
     scratch.write("fsage-data/tree/stray", "");
+    scratch.write("fsage-data/tree/state-0", "");
     let verified = fsage("verify --format json").arg(scratch.path()).exits(1).json();
-    assert_eq!(verified["extra"], serde_json::json!(["stray"]));
+    assert_eq!(verified["extra"], serde_json::json!(["state-0", "stray"]));
 }

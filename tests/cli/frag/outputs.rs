@@ -121,6 +121,9 @@ fn outputs_replace_only_their_own_kind_and_add_to_streams() {
     }
     let script = "\"$0\" frag mnt --per-file /dev/stdout >>notes; \"$0\" frag mnt --out /dev/stderr 2>>notes";
     tool("sh -ec").arg(script).arg(env!("CARGO_BIN_EXE_fsage")).inside(disk.scratch.path()).ok();
+    fsage("image create own.img --image-size 16M").inside(disk.scratch.path()).ok();
+    let onto_image = tool("sh -c").arg("\"$0\" frag mnt --out /dev/fd/3 3>>own.img").arg(env!("CARGO_BIN_EXE_fsage"));
+    onto_image.inside(disk.scratch.path()).refused("is a filesystem image");
     let notes = fs::read_to_string(notes).unwrap();
     assert!(notes.starts_with("mine\npath,") && notes.contains("Within files") && notes.contains("format_version"));
 }
