@@ -24,7 +24,8 @@ macro_rules! refuse {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
 pub enum Exit {
     Done = 0,
     Failed = 1,

@@ -9,7 +9,7 @@ use super::request::Request;
 use super::result::{AgeBody, AgeResult, Stopped};
 use crate::console::Console;
 use crate::plan::{Digest, Op, Stop, Tally};
-use crate::result::{Env, RunResult, Warning};
+use crate::result::{Code, Env, RunResult};
 use crate::simulate::Simulator;
 use crate::space::Space;
 use crate::target::Target;
@@ -59,7 +59,7 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
     if let Some(space) = directory.map(Space::of).transpose()?.filter(|space| peak_bytes > space.available) {
         let message =
             format!("the plan needs {}, and {} is available", format_bytes(peak_bytes), format_bytes(space.available));
-        result.warnings.push(Warning::new("would_not_fit", message));
+        result.warnings.add(Code::WouldNotFit, message);
     }
     Ok(result)
 }

@@ -17,7 +17,7 @@ use crate::console::Console;
 use crate::exec::{Settings, Transfer};
 use crate::latency::{Recorder, Timed};
 use crate::profile::Backend;
-use crate::result::Warning;
+use crate::result::{Code, Warning};
 use crate::sys::fiemap::{Extent, ExtentReader};
 use crate::units::{format_bytes, format_count};
 use crate::walk::{Entry, Step, open_quietly, walk};
@@ -73,7 +73,7 @@ pub fn materialize(
         "{} small files gave up their blocks, as the filesystem put their data inline. On Btrfs, mount with max_inline=0 to keep them in place",
         format_count(inlined)
     );
-    Ok((inlined > 0).then(|| Warning::new("materialized_inline", message)))
+    Ok((inlined > 0).then(|| Warning::new(Code::MaterializedInline, message)))
 }
 
 /// fallocate never makes an inline file, so each of these has moved.

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::result::{AgeResult, fill_warning, warn};
+use super::result::{AgeResult, fill_warning};
 use super::watch::Sample;
 use crate::latency::Recorder;
 use crate::plan::{Budget, Findings};
+use crate::result::{Code, Warnings};
 
 /// Each result comes with its file's name.
 pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
@@ -44,9 +45,9 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     let findings = Findings {
         histograms: body.histograms.take(),
         predicted_fragments: body.predicted_fragments,
-        warnings: Vec::new(),
+        warnings: Warnings::default(),
     };
-    merged.warnings.retain(|warning| warning.code != "profile_not_reached");
+    merged.warnings = merged.warnings.without(&Code::ProfileNotReached);
     merged.add_findings(findings);
     Ok(merged)
 }
@@ -83,7 +84,7 @@ fn add(merged: &mut AgeResult, shard: AgeResult, index: u64) {
     sum.materialized &= part.materialized;
     sum.histograms = sum.histograms.as_ref().zip(part.histograms.as_ref()).map(|(ours, theirs)| ours.plus(theirs));
     sum.history.samples.extend(part.history.samples.into_iter().map(|sample| Sample { shard: Some(index), ..sample }));
-    shard.warnings.into_iter().for_each(|warning| warn(&mut merged.warnings, warning));
+    merged.warnings.extend(shard.warnings);
 }
 
 /// Sorts the shards, and refuses any set but each shard of one run, once.

@@ -7,7 +7,7 @@ use super::watch::{Round, Sample};
 use crate::frag::{FileSummary, FreeSummary};
 use crate::plan::histogram::{CLOSE_ENOUGH, Distance, Histograms};
 use crate::plan::{Budget, Findings, Tally};
-use crate::result::{RunResult, Warning};
+use crate::result::{Code, RunResult, Warning};
 use crate::simulate::Simulated;
 use crate::units::format_percent;
 
@@ -122,13 +122,6 @@ impl AgeBody {
     }
 }
 
-/// Adds a warning unless it is there already.
-pub fn warn(warnings: &mut Vec<Warning>, warning: Warning) {
-    if !warnings.contains(&warning) {
-        warnings.push(warning);
-    }
-}
-
 pub fn fill_warning(df: f64, planned: f64) -> Option<Warning> {
     const FILL_TOLERANCE: f64 = 0.02;
     let cause = if df < planned {
@@ -138,7 +131,7 @@ pub fn fill_warning(df: f64, planned: f64) -> Option<Warning> {
     };
     let message =
         format!("df shows {} where the plan expects {}: {cause}", format_percent(df), format_percent(planned));
-    ((df - planned).abs() > FILL_TOLERANCE).then(|| Warning::new("fill_missed", message))
+    ((df - planned).abs() > FILL_TOLERANCE).then(|| Warning::new(Code::FillMissed, message))
 }
 
 impl AgeResult {
@@ -146,11 +139,8 @@ impl AgeResult {
         self.body.distance = findings.histograms.as_ref().map(Histograms::distance).unwrap_or_default();
         self.body.histograms = findings.histograms;
         self.body.predicted_fragments = findings.predicted_fragments;
-        findings
-            .warnings
-            .into_iter()
-            .chain(self.distance_warning())
-            .for_each(|warning| warn(&mut self.warnings, warning));
+        let distant = self.distance_warning();
+        self.warnings.extend(findings.warnings.into_iter().chain(distant));
     }
 
     fn distance_warning(&self) -> Option<Warning> {
@@ -169,6 +159,6 @@ impl AgeResult {
             _ => "the profile is met only at the planned end",
         };
         let message = format!("the tree is more than {CLOSE_ENOUGH} from the profile ({}): {cause}", misses.join(", "));
-        (!misses.is_empty()).then(|| Warning::new("profile_not_reached", message))
+        (!misses.is_empty()).then(|| Warning::new(Code::ProfileNotReached, message))
     }
 }

@@ -10,7 +10,7 @@ use super::state::StateFile;
 use super::{audit, site};
 use crate::console::Console;
 use crate::data_dir::DataDir;
-use crate::result::{Env, RunResult, Warning};
+use crate::result::{Code, Env, RunResult};
 use crate::target::Target;
 use crate::text::{encode_path, encode_with, show};
 
@@ -75,11 +75,11 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
                 "{name} is of an unfinished run, and was checked at operation {}{cut_off}",
                 checkpoint.tally.ops
             );
-            result.warnings.push(Warning::new("unfinished", message));
+            result.warnings.add(Code::Unfinished, message);
         }
         if let Some(shard) = shard.filter(|shard| shard.count > names.len() as u64) {
             let message = format!("only {} of {} shards have started", names.len(), shard.count);
-            super::result::warn(&mut result.warnings, Warning::new("shards_missing", message));
+            result.warnings.add(Code::ShardsMissing, message);
         }
     }
     let body = &mut result.body;

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::summary::median;
 use super::tree::Skipped;
 use super::{Bench, Test, TestResult};
-use crate::result::Warning;
+use crate::result::{Code, Warning, Warnings};
 use crate::units::{format_count, format_percent};
 
 /// A cold read that fetched less than this share of its bytes was helped by a cache.
@@ -17,9 +17,6 @@ pub const NOTABLE_SHARE: f64 = 0.01;
 const SHORTEST_SECONDS: f64 = 0.1;
 /// How far the confidence interval may reach to either side, as a share of the mean.
 const WIDEST_INTERVAL: f64 = 0.25;
-
-/// Makes the run one that was done in part.
-pub const UNREADABLE: &str = "unreadable";
 
 /// What a look at a test's files showed.
 #[derive(Clone, Debug, Default)]
@@ -32,24 +29,20 @@ pub struct Findings {
 /// One test's doubts: the first explanation found for each code.
 #[derive(Default)]
 pub struct Doubts {
-    by_code: BTreeMap<&'static str, String>,
+    found: Warnings,
     writes_uncounted: bool,
 }
 
 impl Doubts {
-    fn raise(&mut self, code: &'static str, explanation: impl Into<String>) {
-        self.by_code.entry(code).or_insert_with(|| explanation.into());
-    }
-
     pub fn judge_repeat(&mut self, test: Test, bytes: u64, traffic: Option<Traffic>, findings: &Findings) {
         let layout = &findings.layout;
         let notable = |bytes| Some(layout.share(bytes)).filter(|&share| share >= NOTABLE_SHARE).map(format_percent);
         if findings.direct_ignored {
-            self.raise("direct_ignored", "the filesystem accepts O_DIRECT and uses its cache all the same");
+            self.found.add_once(Code::DirectIgnored, "the filesystem accepts O_DIRECT and uses its cache all the same");
         }
         if let Some(share) = notable(layout.compressed) {
-            self.raise(
-                "compressed",
+            self.found.add_once(
+                Code::Compressed,
                 format!("{share} of the data is compressed, so the device moved less than the rate says"),
             );
         }
@@ -58,16 +51,18 @@ impl Doubts {
             return;
         }
         match traffic.map(|traffic| traffic.read as f64 / bytes.max(1) as f64) {
-            None => self.raise("cache_unchecked", "without /proc/self/io, reads from a cache cannot be told apart"),
-            Some(share) if share < LEAST_FROM_DEVICE * layout.share_on_device() - NOTABLE_SHARE => self.raise(
-                "reads_cached",
+            None => self
+                .found
+                .add_once(Code::CacheUnchecked, "without /proc/self/io, reads from a cache cannot be told apart"),
+            Some(share) if share < LEAST_FROM_DEVICE * layout.share_on_device() - NOTABLE_SHARE => self.found.add_once(
+                Code::ReadsCached,
                 format!("the device supplied {} of the bytes read, and memory the rest", format_percent(share)),
             ),
             Some(_) => {}
         }
         if let Some(share) = notable(layout.unwritten) {
-            self.raise(
-                "unwritten_extents",
+            self.found.add_once(
+                Code::UnwrittenExtents,
                 format!(
                     "{share} of the data is unwritten extents or holes, which read as zeros without the device; \
                      `fsage age --materialize` gives an aged tree real data"
@@ -75,8 +70,8 @@ impl Doubts {
             );
         }
         if let Some(share) = notable(layout.hollow) {
-            self.raise(
-                "image_holes",
+            self.found.add_once(
+                Code::ImageHoles,
                 format!(
                     "{share} of the data lies in holes of the image file, or was left out of a metadata dump; \
                      those reads return zeros and may reach no disk, so the rate is not a disk's"
@@ -86,11 +81,14 @@ impl Doubts {
         let Skipped { unreadable, first_unreadable, mounts } = &findings.skipped;
         if let Some(first) = first_unreadable {
             let count = format_count(*unreadable);
-            self.raise(UNREADABLE, format!("left out what could not be opened ({count} in all), such as {first}"));
+            self.found.add_once(
+                Code::Unreadable,
+                format!("left out what could not be opened ({count} in all), such as {first}"),
+            );
         }
         if *mounts > 0 {
-            self.raise(
-                "mounts_skipped",
+            self.found.add_once(
+                Code::MountsSkipped,
                 format!("left out other mounts and subvolumes ({} in all)", format_count(*mounts)),
             );
         }
@@ -99,8 +97,8 @@ impl Doubts {
     pub fn judge_result(&mut self, result: &TestResult) {
         let seconds: Vec<f64> = result.repeats.iter().map(|repeat| repeat.seconds).collect();
         if median(&seconds).is_some_and(|seconds| seconds < SHORTEST_SECONDS) {
-            self.raise(
-                "short_run",
+            self.found.add_once(
+                Code::ShortRun,
                 format!(
                     "a repeat took under {SHORTEST_SECONDS} s, too short to mean much; give it more data, or --duration"
                 ),
@@ -109,8 +107,8 @@ impl Doubts {
         let reach = result.ci95_mib_per_s.map_or(0.0, |[_, high]| high / result.mean_mib_per_s - 1.0);
         // Two values give a wide interval however close they are.
         if seconds.len() > 2 && reach > WIDEST_INTERVAL {
-            self.raise(
-                "noisy",
+            self.found.add_once(
+                Code::Noisy,
                 format!(
                     "the repeats differ so much that the mean is not known to within {:.0}%; \
                      raise --repeat, or quieten the machine",
@@ -119,27 +117,27 @@ impl Doubts {
             );
         }
         if result.seeks.as_ref().is_some_and(|seeks| seeks.lost_events.is_some_and(|lost| lost > 0)) {
-            self.raise("lost_events", "the trace lost requests, so the seek figures are not exact");
+            self.found.add_once(Code::LostEvents, "the trace lost requests, so the seek figures are not exact");
         }
     }
 
     fn judge_target(&mut self, test: Test, bench: &Bench<'_>) {
         if bench.device.is_cached_loop {
-            self.raise(
-                "loop_cached",
+            self.found.add_once(
+                Code::LoopCached,
                 "the loop device can answer from memory; attach it with direct I/O to a file on a disk",
             );
         }
         // On a block device the count proves nothing: a journal may do the writing.
         if self.writes_uncounted && bench.device.sysfs.is_none() {
-            self.raise(
-                "writes_cached",
+            self.found.add_once(
+                Code::WritesCached,
                 "the filesystem has no block device, and the writes were not seen to leave memory",
             );
         }
         if test == Test::Tree && bench.target.image().is_none() && !bench.options.drop_caches {
-            self.raise(
-                "metadata_cached",
+            self.found.add_once(
+                Code::MetadataCached,
                 "the files were evicted, but directories and inodes may be cached; \
                  --drop-caches empties the whole machine's caches",
             );
@@ -148,24 +146,26 @@ impl Doubts {
 }
 
 /// Gives each result its codes, and makes one warning of each code that names the tests concerned.
-pub fn settle(judged: Vec<(TestResult, Doubts)>, bench: &Bench<'_>) -> (Vec<TestResult>, Vec<Warning>) {
-    let mut concerned: BTreeMap<&str, (String, Vec<&str>)> = BTreeMap::new();
+pub fn settle(judged: Vec<(TestResult, Doubts)>, bench: &Bench<'_>) -> (Vec<TestResult>, Warnings) {
+    let mut concerned: BTreeMap<Code, (String, Vec<&str>)> = BTreeMap::new();
     let mut results = Vec::new();
     for (mut result, mut doubts) in judged {
         doubts.judge_target(result.test, bench);
-        for (code, explanation) in doubts.by_code {
-            result.warnings.push(code.to_owned());
+        for Warning { code, message: explanation } in doubts.found {
+            result.warnings.push(code.clone());
             let (_, tests) = concerned.entry(code).or_insert((explanation, Vec::new()));
             if !tests.contains(&result.test.name()) {
                 tests.push(result.test.name());
             }
         }
+        result.warnings.sort();
         results.push(result);
     }
-    let warning = |(code, (explanation, tests)): (&str, (String, Vec<&str>))| {
-        Warning::new(code, format!("{}: {explanation}", tests.join(", ")))
-    };
-    (results, concerned.into_iter().map(warning).collect())
+    let mut warnings = Warnings::default();
+    for (code, (explanation, tests)) in concerned {
+        warnings.add(code, format!("{}: {explanation}", tests.join(", ")));
+    }
+    (results, warnings)
 }
 
 #[cfg(test)]
@@ -173,20 +173,20 @@ mod tests {
     use super::*;
     use crate::bench::{Repeat, Seeks};
 
-    fn codes(seconds: &[f64], lost_events: u64) -> Vec<&'static str> {
+    fn codes(seconds: &[f64], lost_events: u64) -> Vec<Code> {
         let repeats = seconds.iter().map(|&seconds| Repeat { bytes: 1 << 30, seconds, ..Repeat::default() }).collect();
         let seeks = Some(Seeks { lost_events: Some(lost_events), ..Seeks::default() });
         let mut doubts = Doubts::default();
         doubts.judge_result(&TestResult { repeats, seeks, ..TestResult::default() }.summarised().unwrap());
-        doubts.by_code.into_keys().collect()
+        doubts.found.codes().cloned().collect()
     }
 
     #[test]
     fn steady_long_repeats_raise_no_doubt_and_others_do() {
         assert!(codes(&[1.0, 1.1, 0.9, 1.05, 0.95], 0).is_empty());
         assert!(codes(&[1.0, 1.1], 0).is_empty());
-        assert_eq!(codes(&[1.0, 3.0, 0.5, 1.0, 2.0], 0), ["noisy"]);
-        assert_eq!(codes(&[0.01; 5], 0), ["short_run"]);
-        assert_eq!(codes(&[1.0; 5], 3), ["lost_events"]);
+        assert_eq!(codes(&[1.0, 3.0, 0.5, 1.0, 2.0], 0), [Code::Noisy]);
+        assert_eq!(codes(&[0.01; 5], 0), [Code::ShortRun]);
+        assert_eq!(codes(&[1.0; 5], 3), [Code::LostEvents]);
     }
 }

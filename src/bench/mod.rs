@@ -27,12 +27,12 @@ use crate::console::{Console, Silent};
 use crate::distinct::distinct;
 use crate::error::{BadInput, Interrupted};
 use crate::latency::Recorder;
-use crate::result::{Env, RunResult, Warning};
+use crate::result::{Code, Env, RunResult, Warnings};
 use crate::target::Target;
 use crate::text::{encode_path, show};
 pub use check::options as check_options;
 use device::Device;
-pub use doubts::{NOTABLE_SHARE, UNREADABLE};
+pub use doubts::NOTABLE_SHARE;
 use large::LargeFiles;
 use meter::{Cell, Meter, Subject};
 pub use options::{Options, Test};
@@ -89,7 +89,7 @@ impl<'a> Bench<'a> {
         let stopped = match &outcome {
             Ok(()) => Stopped::Finished,
             Err(error) => {
-                warnings.push(Warning::new("incomplete", format!("only the repeats that ended are here: {error:#}")));
+                warnings.add(Code::Incomplete, format!("only the repeats that ended are here: {error:#}"));
                 if error.is::<Interrupted>() { Stopped::Interrupted } else { Stopped::Error }
             }
         };
@@ -147,8 +147,8 @@ impl<'a> Bench<'a> {
 ///
 /// A test that has no room, or nothing to read, is left out with a warning. The
 /// filesystem is left with the space that it had.
-pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result<(Vec<TestResult>, Vec<Warning>)> {
-    let (mut results, mut warnings) = (Vec::new(), Vec::new());
+pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result<(Vec<TestResult>, Warnings)> {
+    let (mut results, mut warnings) = (Vec::new(), Warnings::default());
     // The tree is read first, as the aging left it.
     for belongs in [|test| test == Test::Tree, Test::uses_test_file, |test| test == Test::Files] {
         let tests: Vec<Test> = distinct(tests.iter().copied()).into_iter().filter(|&test| belongs(test)).collect();
@@ -161,12 +161,12 @@ pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result
         let outcome = Bench::new(target, tree, options).and_then(|bench| {
             let (result, outcome) = bench.run(Recorder::default(), &Silent);
             results.extend(result.body.tests);
-            warnings.extend(result.warnings.into_iter().filter(|warning| warning.code != "incomplete"));
+            warnings.extend(result.warnings.without(&Code::Incomplete));
             outcome
         });
         match outcome {
             Err(error) if error.is::<BadInput>() || is_out_of_space(&error) => {
-                warnings.push(Warning::new("bench_skipped", format!("{names}: left out of a sample: {error:#}")));
+                warnings.add(Code::BenchSkipped, format!("{names}: left out of a sample: {error:#}"));
             }
             outcome => outcome?,
         }
@@ -195,7 +195,7 @@ mod tests {
         let run = |tests: &[Test], size| {
             let (results, warnings) = sample(&target, &tree, tests, size).unwrap();
             let bytes: Vec<_> = results.iter().map(|result| (result.test, result.repeats[0].bytes)).collect();
-            (bytes, warnings.iter().filter(|warning| warning.code == "bench_skipped").count())
+            (bytes, warnings.iter().filter(|warning| warning.code == Code::BenchSkipped).count())
         };
         assert_eq!(
             run(&[Test::Read, Test::Tree, Test::Files], 8192),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::summary::{Summary, median};
 use super::{Options, Test};
 use crate::latency::Latencies;
+use crate::result::Code;
 use crate::units::{GIB, MIB, format_bytes};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,7 +59,7 @@ pub struct TestResult {
     pub latency: Latencies,
     pub seeks: Option<Seeks>,
     /// The codes of the result's warnings that concern this test.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Code>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::terminal::{harmless, say};
 use crate::latency::{LatencyLog, Recorder};
-use crate::result::{RunResult, Warning};
+use crate::result::{Code, RunResult, Warning};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -75,6 +75,13 @@ impl OutputArgs {
     }
 }
 
+/// For a command that has no result to hold them.
+pub fn say_warnings(warnings: &[Warning]) {
+    if !warnings.is_empty() {
+        say(&warning_lines(warnings));
+    }
+}
+
 fn warning_lines(warnings: &[Warning]) -> String {
     let lines = warnings.iter().map(|warning| printable(&format!("warning [{}]: {}", warning.code, warning.message)));
     lines.collect::<Vec<_>>().join("\n")
@@ -112,7 +119,7 @@ impl LatencyArgs {
         let log = self.latency_log.as_deref().map(|path| LatencyLog::open(path, self.continues)).transpose()?;
         let mut result = work(Recorder::new(log.clone()))?;
         if let Some(Err(error)) = log.map(LatencyLog::finish) {
-            result.warnings.push(Warning::new("latency_log_incomplete", format!("{error:#}")));
+            result.warnings.add(Code::LatencyLogIncomplete, format!("{error:#}"));
         }
         Ok(result)
     }

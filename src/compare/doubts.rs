@@ -5,30 +5,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{Input, Kind};
-use crate::result::Warning;
+use crate::result::{Code, Warning, Warnings};
 
 /// Options that say where a run worked, or how much it printed.
 const INCIDENTAL: [&str; 6] = ["paths", "image", "target", "directory", "top", "trace"];
 const MOST_LISTED: usize = 8;
 
-pub fn between(baseline: &Input, other: &Input) -> Vec<Warning> {
-    let mut warnings = Vec::new();
-    let mut warn = |code: &str, what: &str, details: String| {
+pub fn between(baseline: &Input, other: &Input) -> Warnings {
+    let mut warnings = Warnings::default();
+    let mut warn = |code: Code, what: &str, details: String| {
         if !details.is_empty() {
-            warnings.push(Warning::new(code, format!("{} and {} {what}: {details}", baseline.name, other.name)));
+            warnings.add(code, format!("{} and {} {what}: {details}", baseline.name, other.name));
         }
     };
     if baseline.program == other.program {
         // A scan's threads change none of its figures.
         let ignored = |key: &str| INCIDENTAL.contains(&key) || (baseline.kind == Kind::Frag && key == "threads");
-        warn("options_differ", "ran with different options", differences(&baseline.options, &other.options, ignored));
+        warn(
+            Code::OptionsDiffer,
+            "ran with different options",
+            differences(&baseline.options, &other.options, ignored),
+        );
     } else {
         let programs = format!("{} against {}", baseline.program, other.program);
-        warn("programs_differ", "come from programs that do not measure quite alike", programs);
+        warn(Code::ProgramsDiffer, "come from programs that do not measure quite alike", programs);
     }
     if let Some((first, second)) = baseline.digest.as_ref().zip(other.digest.as_ref()).filter(|(a, b)| a != b) {
         warn(
-            "digests_differ",
+            Code::DigestsDiffer,
             "did not carry out the same operations",
             format!("digest {first:.12} against {second:.12}"),
         );
@@ -36,14 +40,14 @@ pub fn between(baseline: &Input, other: &Input) -> Vec<Warning> {
     let [first, second] = [baseline, other]
         .map(|Input { env, .. }| json!({"host": env.host, "kernel": env.kernel, "cpu": env.cpu, "cpus": env.cpus}));
     let is_unknown = |key: &str| first[key].is_null() || second[key].is_null();
-    warn("machines_differ", "were measured on different machines", differences(&first, &second, is_unknown));
+    warn(Code::MachinesDiffer, "were measured on different machines", differences(&first, &second, is_unknown));
     warnings
 }
 
 /// A result's own warnings bear on every comparison with it.
 pub fn carried(input: &Input) -> Option<Warning> {
     let each: Vec<String> = input.warnings.iter().map(|one| format!("[{}] {}", one.code, one.message)).collect();
-    (!each.is_empty()).then(|| Warning::new("result_has_warnings", format!("{}: {}", input.name, each.join("; "))))
+    (!each.is_empty()).then(|| Warning::new(Code::ResultHasWarnings, format!("{}: {}", input.name, each.join("; "))))
 }
 
 fn differences(first: &Value, second: &Value, ignored: impl Fn(&str) -> bool) -> String {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::figures::{self, Values};
 use super::{fraggy, ior};
 use crate::bench::{BenchBody, TestResult};
-use crate::result::{Env, Saved, Warning};
+use crate::result::{Env, Saved, Warnings};
 use crate::text::show;
 use crate::units::GIB;
 
@@ -42,7 +42,7 @@ pub struct Input {
     pub env: Env,
     pub options: Value,
     pub digest: Option<String>,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
     pub tests: Vec<TestResult>,
     pub figures: Values,
 }
@@ -57,7 +57,7 @@ impl Input {
             env: Env::default(),
             options: Value::Null,
             digest: None,
-            warnings: Vec::new(),
+            warnings: Warnings::default(),
             tests: Vec::new(),
             figures: Values::new(),
         }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Input, Kind};
 use crate::bench::{Test, TestResult};
-use crate::result::Warning;
+use crate::result::Code;
 
 /// Parameters that name a run and do not shape it.
 const INCIDENTAL: [&str; 5] = ["testID", "refnum", "platform", "testFileName", "verbose"];
@@ -32,7 +32,7 @@ pub fn read(name: &str, text: &str) -> Result<Input> {
                 .any(|known| (known.test, known.size, known.block) == (test.test, test.size, test.block))
             {
                 let message = format!("it has more than one run of {}, and only the first is compared", test.title());
-                input.warnings.push(Warning::new("test_repeated", message));
+                input.warnings.add(Code::TestRepeated, message);
             } else {
                 input.tests.push(test);
             }

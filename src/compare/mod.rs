@@ -10,7 +10,7 @@ mod throughput;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::result::{Env, RunResult, Saved};
+use crate::result::{Env, RunResult, Saved, Warnings};
 pub use figures::Figure;
 pub use input::{Input, Kind};
 pub use throughput::{Comparison, Difference, Verdict};
@@ -43,7 +43,7 @@ pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
     let Some((baseline, others @ [_, ..])) = inputs.split_first() else {
         refuse!("a comparison needs at least two results");
     };
-    let (mut comparisons, mut findings, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut comparisons, mut findings, mut warnings) = (Vec::new(), Vec::new(), Warnings::default());
     for other in others {
         if other.kind != baseline.kind {
             let (first, second) = (baseline.kind.name(), other.kind.name());

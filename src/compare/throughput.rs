@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Input;
 use crate::bench::summary::median;
 use crate::bench::{Test, TestResult};
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::stats::{self, SIGNIFICANCE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +121,7 @@ fn subject(test: Test) -> &'static str {
 }
 
 /// Compares the tests that both results have, and warns of the rest.
-pub fn compare(baseline: &Input, other: &Input, warnings: &mut Vec<Warning>) -> Result<Vec<Comparison>> {
+pub fn compare(baseline: &Input, other: &Input, warnings: &mut Warnings) -> Result<Vec<Comparison>> {
     let is_same = |a: &TestResult, b: &TestResult| (a.test, a.size, a.block) == (b.test, b.size, b.block);
     let comparisons: Vec<Comparison> = (baseline.tests.iter())
         .filter_map(|old| {
@@ -149,7 +149,7 @@ pub fn compare(baseline: &Input, other: &Input, warnings: &mut Vec<Warning>) -> 
         refuse!("{} and {} have no test, size and block in common: {unmatched}", baseline.name, other.name);
     }
     if !unmatched.is_empty() {
-        warnings.push(Warning::new("tests_unmatched", unmatched));
+        warnings.add(Code::TestsUnmatched, unmatched);
     }
     Ok(comparisons)
 }

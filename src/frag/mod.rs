@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::console::Console;
 use crate::latency::{Recorder, Timed};
-use crate::result::{Env, RunResult, Warning};
+use crate::result::{Code, Env, RunResult, Warning, Warnings};
 use crate::space::Space;
 use crate::units::format_count;
 pub use files::{FileSummary, group_name};
@@ -116,7 +116,7 @@ pub fn scan(
     let exclusions = Exclusions::new(&options.exclude)?;
     let per_file = per_file.map(crate::outfile::create).transpose()?;
     let filesystem = env.filesystem.as_deref().unwrap_or("unknown");
-    let mut warnings = Vec::new();
+    let mut warnings = Warnings::default();
     if options.sync && !Space::of(handle)?.read_only {
         console.progress(None, "flushing pending data");
         let flush = || match roots.is_one_file() && !options.free {
@@ -125,7 +125,7 @@ pub fn scan(
         };
         if let Some(errno) = recorder.time(Timed::Sync, 0, flush).err().filter(|&errno| !layout::is_unsupported(errno))
         {
-            warnings.push(Warning::new("sync_failed", format!("pending data was not flushed: {}", errno.desc())));
+            warnings.add(Code::SyncFailed, format!("pending data was not flushed: {}", errno.desc()));
         }
     }
     let space = Space::of(handle)?;
@@ -169,46 +169,39 @@ pub fn scan(
         free,
         worst,
     };
-    warnings.extend(caveats(&body, filesystem));
+    add_caveats(&body, filesystem, &mut warnings);
     if !on_one_device {
-        warnings
-            .push(Warning::new("several_devices", "this Btrfs spans several devices, so there is no disk estimate"));
+        warnings.add(Code::SeveralDevices, "this Btrfs spans several devices, so there is no disk estimate");
     }
     if let Err(error) = rows_written {
-        warnings.push(Warning::new("per_file_incomplete", format!("--per-file lacks rows: {error}")));
+        warnings.add(Code::PerFileIncomplete, format!("--per-file lacks rows: {error}"));
     }
     if interrupted {
-        warnings
-            .push(Warning::new("interrupted", "the scan was interrupted: the figures cover only what it had reached"));
+        warnings.add(Code::Interrupted, "the scan was interrupted: the figures cover only what it had reached");
     }
     Ok(RunResult { warnings, latency: prober.recorder.summary(), ..RunResult::new("frag", env, body) })
 }
 
-fn free_space(
-    handle: &File,
-    filesystem: &str,
-    canvas: &mut Canvas,
-    warnings: &mut Vec<Warning>,
-) -> Option<FreeSummary> {
-    let unknown = |cause: &str| Warning::new("free_space_unknown", format!("free space is unknown: {cause}"));
+fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &mut Warnings) -> Option<FreeSummary> {
+    let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
     let (free, warning) = match crate::mounts::containing(handle).filter(|_| filesystem == "zfs") {
         Some(mount) => match free::zdb::measure(&mount) {
             Ok(free) => {
                 let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
-                (Some(free), Warning::new("free_space_approximate", caveat))
+                (Some(free), Warning::new(Code::FreeSpaceApproximate, caveat))
             }
             Err(error) => (None, unknown(&format!("{error:#}"))),
         },
         None => match free::measure(handle, Some(canvas)) {
             Ok(free) => return Some(free),
             Err(Errno::EPERM) => {
-                (None, Warning::new("free_space_needs_root", format!("reading free space on {filesystem} needs root")))
+                (None, Warning::new(Code::FreeSpaceNeedsRoot, format!("reading free space on {filesystem} needs root")))
             }
             Err(errno) if layout::is_unsupported(errno) => (None, unknown(&format!("{filesystem} does not report it"))),
             Err(errno) => (None, unknown(errno.desc())),
         },
     };
-    warnings.push(warning);
+    warnings.extend([warning]);
     free
 }
 
@@ -222,16 +215,18 @@ fn fill(space: Space, is_single_btrfs: bool, free: Option<&FreeSummary>) -> Opti
     space.fill()
 }
 
-fn caveats(scan: &Scan, filesystem: &str) -> Vec<Warning> {
+fn add_caveats(scan: &Scan, filesystem: &str, warnings: &mut Warnings) {
     let Some(files) = &scan.files else {
         let message = format!("this filesystem ({filesystem}) does not report layouts: it has no FIEMAP");
-        return vec![Warning::new("no_fiemap", message)];
+        return warnings.add(Code::NoFiemap, message);
     };
-    let counted = [
-        (scan.scanned.unreadable.count, "unreadable", "paths that could not be read, so the scan is partial"),
-        (files.pending, "pending_files", "files left out because their data is not on the disk yet"),
-        (files.compressed, "compressed_files", "compressed files left out because their adjacency is unknown"),
-    ];
-    let found = counted.into_iter().filter(|&(count, ..)| count > 0);
-    found.map(|(count, code, what)| Warning::new(code, format!("{what}: {}", format_count(count)))).collect()
+    for (count, code, what) in [
+        (scan.scanned.unreadable.count, Code::Unreadable, "paths that could not be read, so the scan is partial"),
+        (files.pending, Code::PendingFiles, "files left out because their data is not on the disk yet"),
+        (files.compressed, Code::CompressedFiles, "compressed files left out because their adjacency is unknown"),
+    ] {
+        if count > 0 {
+            warnings.add(code, format!("{what}: {}", format_count(count)));
+        }
+    }
 }

@@ -43,10 +43,10 @@ pub fn profile(data: &[u8]) {
 
 pub fn table(data: &[u8]) {
     let text = normalize(data);
-    let _ = drift_table::read(&text, "table", &mut Vec::new()).and_then(plan);
+    let _ = drift_table::read(&text, "table", &mut Default::default()).and_then(plan);
     let mut keys = Keys::new("folder");
     for (key, file) in ["sizes", "depths", "ages"].into_iter().zip(text.split('|')) {
-        let Ok(table) = geriatrix::table(file, key, &mut Vec::new()) else { return };
+        let Ok(table) = geriatrix::table(file, key, &mut Default::default()) else { return };
         keys.set(key, table);
     }
     let _ = plan(keys);

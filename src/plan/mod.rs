@@ -23,13 +23,12 @@ mod workloads;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::result::Warnings;
 pub use budget::{BLOCK, Budget, PLAN_VERSION};
 pub use dice::{Dice, Seed, Strata, Urn, Weighted};
 pub use ledger::{Effect, Holding, Ledger, Sink, Stop, Tally};
 pub use op::{Digest, Kind, Op};
 pub use workloads::WORKLOADS;
-
-use crate::result::Warning;
 
 /// A profile's checked settings.
 pub trait Workload {
@@ -73,7 +72,7 @@ pub struct Style {
 pub struct Findings {
     pub histograms: Option<histogram::Histograms>,
     pub predicted_fragments: Option<f64>,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
 }
 
 /// With the workload, everything that decides the operations.

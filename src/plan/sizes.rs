@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Budget, Dice};
 use crate::profile::Keys;
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::units::{format_bytes, format_count, parse_nonzero_size};
 
 /// Keeps a planner's own tree within about 16 GiB.
@@ -72,10 +72,12 @@ impl Scaling {
         wanted.min(most)
     }
 
-    pub fn warnings(&self) -> Vec<Warning> {
-        let warning =
-            || Warning::new("scaled_down", format!("to fit this capacity and fill, {}", self.0.join(", and ")));
-        (!self.0.is_empty()).then(warning).into_iter().collect()
+    pub fn warnings(&self) -> Warnings {
+        let mut warnings = Warnings::default();
+        if !self.0.is_empty() {
+            warnings.add(Code::ScaledDown, format!("to fit this capacity and fill, {}", self.0.join(", and ")));
+        }
+        warnings
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::keys::{Keys, Value, weight};
 use crate::plan::drift::MIX;
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::text::printable;
 
 /// Read so that the workload can refuse it by name.
@@ -62,7 +62,7 @@ fn is_number(cell: &str) -> bool {
     cell.replacen(',', ".", 1).parse::<f64>().is_ok()
 }
 
-pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Keys> {
+pub fn read(text: &str, source: &str, warnings: &mut Warnings) -> Result<Keys> {
     let mut keys = Keys::new(source);
     let mut has_rows = false;
     let rows: Vec<Vec<String>> = text.lines().map(|line| cells(without_comment(line))).collect();
@@ -80,7 +80,7 @@ pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Key
             None if first.eq_ignore_ascii_case("total") => continue,
             None if rest.is_empty() => {
                 let message = format!("{origin} is no row, so it is skipped: '{}'", printable(first));
-                warnings.push(Warning::new("profile_row_skipped", message));
+                warnings.add(Code::ProfileRowSkipped, message);
                 continue;
             }
             None => {
@@ -100,7 +100,7 @@ pub fn read(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Key
         if let Some(earlier) = keys.set(&format!("weights.{name}"), value) {
             let message =
                 format!("{origin} repeats {name} from {}: like fs-drift, fsage takes the last", earlier.origin);
-            warnings.push(Warning::new("profile_row_repeated", message));
+            warnings.add(Code::ProfileRowRepeated, message);
         }
         has_rows = true;
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::keys::{Keys, Value, whole};
 use crate::plan::histogram::MOST_ROWS;
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::text::{read_file, show};
 
 const FILES: [(&str, &str); 3] =
@@ -16,7 +16,7 @@ pub fn is_folder(path: &Path) -> bool {
     FILES.iter().any(|(_, file)| path.join(file).exists())
 }
 
-pub fn read(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Keys> {
+pub fn read(folder: &Path, warnings: &mut Warnings) -> Result<Keys> {
     let mut keys = Keys::new(&show(folder));
     for (key, name) in FILES {
         let path = find_ignoring_case(folder, name).ok_or_else(|| {
@@ -34,7 +34,7 @@ fn find_ignoring_case(folder: &Path, name: &str) -> Option<PathBuf> {
     })
 }
 
-pub fn table(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Value> {
+pub fn table(text: &str, source: &str, warnings: &mut Warnings) -> Result<Value> {
     let mut lines = (1..).zip(text.lines()).filter_map(|(number, line): (usize, &str)| {
         let content = line.split('#').next().unwrap_or_default().trim();
         (!content.is_empty()).then(|| (format!("{source} line {number}"), content))
@@ -54,7 +54,7 @@ pub fn table(text: &str, source: &str, warnings: &mut Vec<Warning>) -> Result<Va
         let message = format!(
             "{origin} declares {count} rows and {present} follow: like Geriatrix, fsage reads the first {count}"
         );
-        warnings.push(Warning::new("profile_row_count", message));
+        warnings.add(Code::ProfileRowCount, message);
     }
     let row = |(origin, line): &(String, &str)| {
         Value::list(line.split_whitespace().map(|cell| Value::text(cell, origin)).collect(), origin)

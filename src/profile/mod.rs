@@ -14,14 +14,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::plan::{WORKLOADS, Workload};
+use crate::result::{Code, Warnings};
+use crate::text::{encode_path, read_file, show};
+use crate::units::MIB;
 pub use built_in::BUILT_IN;
 pub use keys::{Keys, StoredKeys, Value, number, or_auto, parse_share, switch, weight, whole};
 pub use settings::{Amount, Backend, Churn, SyncEvery, parse_fill};
-
-use crate::plan::{WORKLOADS, Workload};
-use crate::result::Warning;
-use crate::text::{encode_path, read_file, show};
-use crate::units::MIB;
 
 pub const DEFAULT: &str = "agrawal";
 pub const FORMAT_VERSION: u64 = 1;
@@ -38,7 +37,7 @@ pub struct Profile {
     pub workload: Box<dyn Workload>,
     /// Enough to read the profile again without its file.
     pub keys: StoredKeys,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
 }
 
 /// The name and TOML of a built-in profile.
@@ -51,12 +50,12 @@ impl Profile {
     /// `source` is a built-in's name, a TOML file, an fs-drift table or a Geriatrix folder.
     /// `assignments` are `--set`'s.
     pub fn load(source: &Path, assignments: &[String]) -> Result<Self> {
-        let mut warnings = Vec::new();
+        let mut warnings = Warnings::default();
         let (name, keys) = match built_in(source) {
             Some((name, text)) => {
                 if source.is_file() || geriatrix::is_folder(source) {
                     let message = format!("the built-in {name} is used: for the one here, write ./{}", show(source));
-                    warnings.push(Warning::new("profile_shadowed", message));
+                    warnings.add(Code::ProfileShadowed, message);
                 }
                 (name.to_owned(), toml_form::parse(text, name)?)
             }
@@ -115,7 +114,7 @@ impl Profile {
             backend: keys.optional("backend", Backend::parse)?.unwrap_or(Backend::Fallocate),
             workload: (kind.read)(&mut keys)?,
             keys: keys.stored(),
-            warnings: Vec::new(),
+            warnings: Warnings::default(),
         };
         keys.refuse_unknown()?;
         Ok(profile)

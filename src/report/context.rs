@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::subjects::Collection;
 use crate::distinct::distinct;
-use crate::result::{Env, Warning};
+use crate::result::{Code, Env, Warning};
 
 const MOST_NAMED: usize = 4;
 
@@ -65,7 +65,7 @@ pub fn warnings(all: &Collection, doubts: &[Warning]) -> Vec<Markup> {
     let own =
         all.sources.iter().flat_map(|(name, source)| source.warnings.iter().map(move |one| (Some(name.as_str()), one)));
     let every: Vec<(Option<&str>, &Warning)> = own.chain(doubts.iter().map(|doubt| (None, doubt))).collect();
-    let entry = |code: &String| {
+    let entry = |code: &Code| {
         let of_code = every.iter().filter(|(_, warning)| warning.code == *code);
         let line = |message: &String| {
             let names =

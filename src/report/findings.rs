@@ -1,11 +1,13 @@
 //! The results in sentences. Every claim about speed is `compare`'s.
 
+use itertools::Itertools;
+
 use super::chart::number;
 use super::subjects::{Collection, Subject};
 use crate::age::Stopped;
 use crate::compare::{self, Comparison, Input, Kind};
 use crate::distinct::distinct;
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::units::{format_bytes, format_count, format_percent, format_seconds};
 
 /// Tests named in one sentence.
@@ -16,7 +18,7 @@ pub struct Findings {
     /// Differences first, then each result by itself.
     pub sentences: Vec<String>,
     /// Reasons to doubt the comparisons.
-    pub doubts: Vec<Warning>,
+    pub doubts: Warnings,
 }
 
 impl Findings {
@@ -54,17 +56,17 @@ impl Findings {
         let result = match compare::compare(&[baseline.clone(), other.clone()]) {
             Ok(result) => result,
             Err(error) => {
-                self.doubts.push(Warning::new("tests_unmatched", error.to_string()));
+                self.doubts.add(Code::TestsUnmatched, error.to_string());
                 return Vec::new();
             }
         };
         // The page lists each result's own warnings itself.
-        self.doubts.extend(result.warnings.into_iter().filter(|warning| warning.code != "result_has_warnings"));
+        self.doubts.extend(result.warnings.without(&Code::ResultHasWarnings));
         if baseline.kind != Kind::Bench {
             return result.body.findings;
         }
         let codes = distinct(baseline.tests.iter().chain(&other.tests).flat_map(|test| test.warnings.iter().cloned()));
-        let caution = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", codes.join(", ")) };
+        let caution = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", codes.iter().join(", ")) };
         vec![format!("{} against {}: {}.{caution}", other.name, baseline.name, outcome(&result.body.comparisons))]
     }
 }

@@ -34,7 +34,7 @@ pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Re
     let all = Collection::read(results)?;
     // A study has chosen its own baselines, and a second opinion could only contradict it.
     let findings = match lead {
-        Some(lead) => Findings { sentences: lead.findings.clone(), doubts: Vec::new() },
+        Some(lead) => Findings { sentences: lead.findings.clone(), ..Findings::default() },
         None => Findings::of(&all),
     };
     let (in_view, folded) = findings.sentences.split_at(findings.sentences.len().min(FINDINGS_IN_VIEW));

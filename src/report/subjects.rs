@@ -10,7 +10,7 @@ use crate::compare::{CompareBody, Input, Kind};
 use crate::distinct::distinct;
 use crate::frag::{FileSummary, FreeSummary, Scan};
 use crate::latency::{Latencies, Recorder};
-use crate::result::{RunResult, Saved, Warning};
+use crate::result::{Code, RunResult, Saved};
 use crate::text::printable;
 
 /// `ext4` of `ext4 / aged`, and empty for a label of one part.
@@ -101,7 +101,7 @@ impl Collection {
                 // A study's folder holds these among the results that have charts.
                 "treatment" => {
                     let note = "a treatment's time and rates are not charted here; the study's own report has them";
-                    source.warnings.push(Warning::new("treatment_left_out", note));
+                    source.warnings.add(Code::TreatmentLeftOut, note);
                     all.sources.push((label, source));
                     continue;
                 }

@@ -1,5 +1,6 @@
 //! The tables that answer at a glance.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::Lead;
@@ -126,7 +127,7 @@ fn rate_cell(group: &[Subject], subject: &Subject, title: &str) -> Markup {
     html! {
         td {
             (number(test.median_mib_per_s))
-            @if !test.warnings.is_empty() { a href="#warnings" title=(test.warnings.join(", ")) { "*" } }
+            @if !test.warnings.is_empty() { a href="#warnings" title=(test.warnings.iter().join(", ")) { "*" } }
             @match baseline {
                 Some(baseline) if std::ptr::eq(baseline, test) => small { "baseline" },
                 Some(baseline) => (change(&Difference::between(&baseline.mib_per_s, &test.mib_per_s))),

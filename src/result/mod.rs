@@ -1,6 +1,7 @@
 //! The versioned result format: what every command's JSON has in common.
 
 mod env;
+mod warning;
 
 use std::path::Path;
 
@@ -12,21 +13,9 @@ use crate::latency::Latencies;
 use crate::text::show;
 use crate::units::GIB;
 pub use env::Env;
+pub use warning::{Code, Warning, Warnings};
 
 pub const FORMAT_VERSION: u64 = 1;
-
-/// A reason to doubt a figure. Scripts match on `code`, so a code never changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Warning {
-    pub code: String,
-    pub message: String,
-}
-
-impl Warning {
-    pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into() }
-    }
-}
 
 /// One command's result. `body` holds its resolved `options` and its figures.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,7 +29,7 @@ pub struct RunResult<Body> {
     #[serde(flatten)]
     pub body: Body,
     #[serde(default)]
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
     #[serde(default)]
     pub latency: Latencies,
 }
@@ -53,7 +42,7 @@ impl<Body: Serialize> RunResult<Body> {
             label: None,
             env,
             body,
-            warnings: Vec::new(),
+            warnings: Warnings::default(),
             latency: Latencies::new(),
         }
     }

@@ -27,5 +27,5 @@ pub use check::Checked;
 pub use file::{BUILT_IN, Source};
 pub use folder::{REPORT, SUMMARY_CSV};
 pub use plan::Plan;
-pub use runner::{Options, STEP_FAILED, run};
+pub use runner::{Options, run};
 pub use summary::{StudyOptions, Summary};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::disk::Disk;
 use super::step::{Action, Step};
 use crate::error::Exit;
-use crate::result::Warning;
+use crate::result::Code;
 use crate::sys::child::die_with_parent;
 use crate::text::show;
 use crate::tools;
@@ -34,7 +34,7 @@ impl Job<'_> {
         let mut result = treatment.apply(self.disk)?;
         result.label = Some(self.label.clone());
         if self.is_retry {
-            result.warnings.push(Warning::new("step_repeated", "the time leaves out an attempt that did not finish"));
+            result.warnings.add(Code::StepRepeated, "the time leaves out an attempt that did not finish");
         }
         result.save(destination)
     }

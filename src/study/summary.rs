@@ -10,14 +10,13 @@ use super::plan::{Case, Plan};
 use super::rates::RateComparison;
 use super::step::Action;
 use super::treatment::{Treated, Treatment};
-use super::zeros;
 use crate::bench::TestResult;
 use crate::bench::summary::median;
 use crate::compare::Input;
 use crate::compare::figures::{self, Unit, Values};
 use crate::distinct::distinct;
 use crate::report::{self, Lead};
-use crate::result::{Env, RunResult, Saved, Warning};
+use crate::result::{Code, Env, RunResult, Saved, Warning, Warnings};
 use crate::units::{MIB, format_bytes};
 
 /// Stands for a column for each timed test.
@@ -34,8 +33,6 @@ const USUAL_COLUMNS: [&str; 8] = [
     SPACE_SAVED,
     RATES,
 ];
-/// With one of these warnings, a rate is not the device's and is compared with nothing.
-const DISQUALIFYING: [&str; 5] = ["reads_cached", "writes_cached", "loop_cached", "unwritten_extents", "image_holes"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Column {
@@ -139,7 +136,7 @@ impl Summary {
 }
 
 /// Reads every finished step's result, and saves the summary and the report beside them.
-pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Warning>) -> Result<RunResult<Summary>> {
+pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Warnings) -> Result<RunResult<Summary>> {
     let (mut rows, mut charted, mut complete) = (Vec::new(), Vec::new(), true);
     let mut cautions = Vec::new();
     let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
@@ -162,7 +159,7 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
             let saved = Saved::read(&path)?;
             for warning in row.take_in(&step.action, &saved)? {
                 // The report shows no treatment's result, and so none of its warnings.
-                if matches!(step.action, Action::Treat(_)) && zeros::is_doubt(&warning) {
+                if matches!(step.action, Action::Treat(_)) && warning.code.taints_rate() {
                     cautions.push(format!("{}: {}.", row.label, warning.message));
                 }
                 match doubts.iter_mut().find(|(known, _)| known.code == warning.code) {
@@ -178,14 +175,14 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Vec<Wa
     }
     warnings.extend(doubts.into_iter().map(|(warning, labels)| {
         let others = if labels.len() > 1 { format!(" and {} more", labels.len() - 1) } else { String::new() };
-        Warning::new(&warning.code, format!("{}{others}: {}", labels[0], warning.message))
+        Warning::new(warning.code, format!("{}{others}: {}", labels[0], warning.message))
     }));
     for case in rows.chunk_by(|one, next| one.case == next.case) {
         let first = case.iter().find(|row| !row.failed_attempts.is_empty());
         let all = distinct(case.iter().flat_map(|row| &row.failed_attempts).map(String::as_str)).join(" and ");
         warnings.extend(first.map(|row| {
             let message = format!("{} and any later state include the changes of a failed attempt at {all}", row.label);
-            Warning::new("failed_attempt", message)
+            Warning::new(Code::FailedAttempt, message)
         }));
     }
     let (mut findings, comparisons) = findings::draw(plan, &rows, on_device);
@@ -235,10 +232,10 @@ fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Column> {
 
 impl Row {
     /// Returns the result's warnings.
-    fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Vec<Warning>> {
+    fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Warnings> {
         if let Action::Treat(_) = action {
             let result = saved.decode::<Treated>()?;
-            self.take_in_treatment(result.body, !result.warnings.iter().any(zeros::is_doubt));
+            self.take_in_treatment(result.body, !result.warnings.codes().any(Code::taints_rate));
             return Ok(result.warnings);
         }
         let mut input = Input::from_saved(&self.label, saved)?;
@@ -275,7 +272,7 @@ impl Row {
             None => format!("{name} read"),
         };
         let key = format!("{name}.{}.{}", test.size.map_or("all".to_owned(), |size| size.to_string()), test.block);
-        let comparable = !test.warnings.iter().any(|code| DISQUALIFYING.contains(&code.as_str()));
+        let comparable = !test.warnings.iter().any(Code::taints_rate);
         self.add_rate(&key, &title, test.mib_per_s.clone(), comparable);
     }
 

@@ -17,7 +17,7 @@ use super::disk::Disk;
 use super::zeros;
 use crate::filler::{DataShape, Filler};
 use crate::image::Filesystem;
-use crate::result::{Env, RunResult};
+use crate::result::{Env, RunResult, Warnings};
 use crate::space::Space;
 use crate::text::show;
 use crate::units::{MIB, format_bytes, format_percent};
@@ -94,7 +94,7 @@ impl Treatment {
             mib_per_s: Vec::new(),
             space_saved: None,
         };
-        let mut warnings = Vec::new();
+        let mut warnings = Warnings::default();
         let started = Env::of_machine().started;
         match *self {
             Self::Defragment => body.seconds = timed(disk, |root| defragment(root, disk.own_part()))?,

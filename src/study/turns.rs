@@ -50,10 +50,8 @@ where
     let mut recorder = Recorder::new(None);
     for result in &results {
         recorder.absorb_saved(&result.latency)?;
-        for warning in &result.warnings {
-            if merged.warnings.iter().all(|known| known.code != warning.code) {
-                merged.warnings.push(warning.clone());
-            }
+        for warning in result.warnings.iter() {
+            merged.warnings.add_once(warning.code.clone(), &warning.message);
         }
     }
     merged.latency = recorder.summary();

@@ -7,17 +7,10 @@ use anyhow::{Context, Result};
 
 use crate::bench::NOTABLE_SHARE;
 use crate::filler::is_blank;
-use crate::result::Warning;
+use crate::result::{Code, Warning};
 use crate::sys::fiemap::{Extent, ExtentReader};
 use crate::text::show;
 use crate::units::format_percent;
-
-const UNWRITTEN: &str = "unwritten_extents";
-const ZEROS: &str = "zero_data";
-
-pub fn is_doubt(warning: &Warning) -> bool {
-    [UNWRITTEN, ZEROS].contains(&warning.code.as_str())
-}
 
 /// `files` are relative to `tree`, each with its size.
 pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
@@ -37,7 +30,7 @@ pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
         // A copy turns unwritten extents into real zeros.
         zeros += if is_blank(&file, 0).with_context(|| format!("cannot read {}", show(path)))? { *size } else { 0 };
     }
-    let warning = |code: &str, part: u64, what: &str| {
+    let warning = |code: Code, part: u64, what: &str| {
         let share = Some(part as f64 / bytes.max(1) as f64).filter(|&share| share >= NOTABLE_SHARE)?;
         let message = format!(
             "{} of the tree is {what}, so its timed copy is compared with nothing and gives no space saved; \
@@ -46,5 +39,6 @@ pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
         );
         Some(Warning::new(code, message))
     };
-    Ok(warning(UNWRITTEN, unwritten, "unwritten extents or holes").or_else(|| warning(ZEROS, zeros, "zeros")))
+    Ok(warning(Code::UnwrittenExtents, unwritten, "unwritten extents or holes")
+        .or_else(|| warning(Code::ZeroData, zeros, "zeros")))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Ending, Origin, Reader};
 use crate::plan::model::Model;
 use crate::plan::{Budget, Digest, Findings, Holding, Ledger, Planner, Seed, Style, Workload};
-use crate::result::Warning;
+use crate::result::{Code, Warning};
 
 pub struct Replay {
     path: PathBuf,
@@ -61,10 +61,10 @@ impl Planner for Playback<'_> {
         }
         self.doubt = match self.reader.ending() {
             Ending::CutShort => {
-                Some(Warning::new("trace_cut_short", "the trace has no end line: it holds only the start of its run"))
+                Some(Warning::new(Code::TraceCutShort, "the trace has no end line: it holds only the start of its run"))
             }
             Ending::Digest(recorded) if recorded != digest.hex() => Some(Warning::new(
-                "trace_edited",
+                Code::TraceEdited,
                 "the operations do not match the digest at the trace's end: it was edited or damaged",
             )),
             Ending::Digest(_) | Ending::Unmarked => None,

@@ -17,7 +17,7 @@ use crate::data_dir::{self, DataDir};
 use crate::latency::Latencies;
 use crate::plan::{Budget, Digest, Tally, Workload};
 use crate::profile::{self, Amount, Backend, Churn, Profile, SyncEvery};
-use crate::result::Warning;
+use crate::result::{Code, Warnings};
 use crate::target::Target;
 use crate::text::{encode_path, show};
 use crate::trace::Replay;
@@ -28,7 +28,7 @@ pub const DEFAULT_SEED: u64 = 1;
 /// A request with its profile or trace read, and no budget yet.
 pub struct Draft {
     pub workload: Box<dyn Workload>,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
     options: Options,
     churn: Churn,
     sync_every: SyncEvery,
@@ -90,7 +90,7 @@ impl Draft {
         let (churn, sync_every) = (Churn(None), SyncEvery(None));
         Ok(Self {
             workload: Box::new(replay),
-            warnings: Vec::new(),
+            warnings: Warnings::default(),
             options,
             churn,
             sync_every,
@@ -176,7 +176,7 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     let state_name = site::state_name(request.shard);
     let mut settle = || {
         if job.options.backend == Backend::Fallocate && !safety::can_fallocate(&data, &data_dir::scratch_name())? {
-            draft.warnings.push(fall_back_to_writes(request, &outlook, console)?);
+            draft.warnings.add(Code::FallocateUnsupported, fall_back_to_writes(request, &outlook, console)?);
             (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
             let now = safety::concerns(&job, &outlook, &Tally::default(), target, &footprint)?;
             now.filter(|now| Some(now) != concerns.as_ref()).map_or(Ok(()), |plan| console.confirm(&plan))?;
@@ -212,7 +212,7 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     }
 }
 
-fn fall_back_to_writes(request: &Request, outlook: &Outlook, console: &dyn Console) -> Result<Warning> {
+fn fall_back_to_writes(request: &Request, outlook: &Outlook, console: &dyn Console) -> Result<String> {
     const CAUSE: &str = "this filesystem does not reserve blocks for fallocate";
     let written = format_bytes(outlook.churn_bytes);
     if request.backend.is_some() {
@@ -220,7 +220,7 @@ fn fall_back_to_writes(request: &Request, outlook: &Outlook, console: &dyn Conso
     }
     let message = format!("{CAUSE}, so fsage writes instead: {written} in all");
     console.note(&message);
-    Ok(Warning::new("fallocate_unsupported", message))
+    Ok(message)
 }
 
 /// Sharded and whole runs cannot share a folder, and a tree without its state cannot be built on.

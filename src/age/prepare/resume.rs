@@ -14,12 +14,10 @@ use crate::age::{audit, repair, watch};
 use crate::console::Console;
 use crate::plan::path;
 use crate::profile::{Backend, Churn, Profile};
-use crate::result::Warning;
+use crate::result::Code;
 use crate::target::Target;
 use crate::text::{encode_path, printable};
 use crate::units::{format_bytes, format_count};
-
-const TREE_DIFFERS: &str = "tree_differs";
 
 pub fn prepare(
     request: &Request,
@@ -59,7 +57,7 @@ pub fn prepare(
         concerns.map_or(Ok(()), |plan| console.confirm(&plan))?;
     }
 
-    checkpoint.warnings.retain(|warning| warning.code != TREE_DIFFERS);
+    checkpoint.warnings = checkpoint.warnings.without(&Code::TreeDiffers);
     if checkpoint.finished {
         let found = audit::compare(&audit::expected_tree(&checkpoint, &*workload, console)?, Some(&site.tree))?;
         if let Some(stranger) = found.extra.first().filter(|_| is_materializing) {
@@ -70,7 +68,7 @@ pub fn prepare(
                 "{} entries differ from the plan, whose counts this result gives: fsage verify lists them",
                 format_count(found.count())
             );
-            checkpoint.warnings.push(Warning::new(TREE_DIFFERS, message));
+            checkpoint.warnings.add(Code::TreeDiffers, message);
         }
     } else {
         let repairs = repair::restore(&checkpoint, &*workload, &site.tree, console)?;
@@ -81,7 +79,7 @@ pub fn prepare(
                 format_count(done.ops),
                 format_count(repairs)
             );
-            checkpoint.warnings.push(Warning::new("resumed_with_loss", message));
+            checkpoint.warnings.add(Code::ResumedWithLoss, message);
         }
     }
     Ok(Prepared { site, checkpoint, workload, outlook })

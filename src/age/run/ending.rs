@@ -8,14 +8,14 @@ use nix::errno::Errno;
 use super::Run;
 use crate::age::diagnosis;
 use crate::age::materialize::materialize;
-use crate::age::result::{AgeBody, AgeResult, Stopped, fill_warning, warn};
+use crate::age::result::{AgeBody, AgeResult, Stopped, fill_warning};
 use crate::age::watch::Cadence;
 use crate::error::Interrupted;
 use crate::exec::Failure;
 use crate::frag::{FileSummary, FreeSummary};
 use crate::plan::{Planned, Style};
 use crate::profile::Backend;
-use crate::result::{RunResult, Warning};
+use crate::result::{Code, RunResult, Warning};
 use crate::space::Space;
 use crate::text::encode_path;
 
@@ -67,16 +67,18 @@ impl Run<'_> {
         if let Some(df) = aftermath.df.filter(|_| job.fills_by_df() && job.options.shard.is_none()) {
             result.warnings.extend(fill_warning(df, job.planned_fill(&self.record.tally)));
         }
-        result.warnings.extend(
-            advice.map(|advice| Warning::new("duration_reached", format!("--duration ended the run early. {advice}"))),
-        );
+        result
+            .warnings
+            .extend(advice.map(|advice| {
+                Warning::new(Code::DurationReached, format!("--duration ended the run early. {advice}"))
+            }));
         if let Some(until) = self
             .request
             .until
             .as_ref()
             .filter(|until| self.record.history.samples.last().is_none_or(|last| !until.holds(last)))
         {
-            result.warnings.push(Warning::new("until_not_reached", format!("the run ended before {until} held")));
+            result.warnings.add(Code::UntilNotReached, format!("the run ended before {until} held"));
         }
         result.add_findings(planned.findings);
         Ok(result)
@@ -95,7 +97,7 @@ impl Run<'_> {
             self.save()?;
             let moved =
                 materialize(&tree, settings, self.position.tally.live_bytes, &mut self.latencies, self.console)?;
-            moved.into_iter().for_each(|warning| warn(&mut self.record.warnings, warning));
+            self.record.warnings.extend(moved);
             self.record.materialized = true;
         }
         aftermath.df = settled_space(&tree, self.env.filesystem.as_deref())?.fill();

@@ -14,7 +14,7 @@ use crate::age::state::Checkpoint;
 use crate::age::watch::{self, Cadence, Maps, Panel, Sample, hook};
 use crate::frag::{FileSummary, FreeSummary, snapshot};
 use crate::plan::Tally;
-use crate::result::Warning;
+use crate::result::Code;
 use crate::space::Space;
 use crate::units::MIB;
 
@@ -135,12 +135,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn tolerate<T>(&mut self, code: &str, flag: &str, outcome: Result<T>) -> Option<T> {
-        let is_news = !crate::interrupt::requested() && self.record.warnings.iter().all(|warning| warning.code != code);
+    fn tolerate<T>(&mut self, code: Code, flag: &str, outcome: Result<T>) -> Option<T> {
+        let is_news = !crate::interrupt::requested() && !self.record.warnings.has(&code);
         if let Some(error) = outcome.as_ref().err().filter(|_| is_news) {
             let message = format!("{flag} failed, and the run went on: {error:#}");
             self.console.note(&message);
-            self.record.warnings.push(Warning::new(code, message));
+            self.record.warnings.add(code, message);
         }
         outcome.ok()
     }
@@ -149,24 +149,22 @@ impl Run<'_> {
         let (target, number) = (self.target, self.record.history.samples.len() + 1);
         let tree = tree_path(target, self.record.job.options.shard);
         if let Some(drawn) = self.sampler.maps.as_mut().map(|maps| maps.draw(target.path(), number)) {
-            self.tolerate("sample_map_failed", "--sample-maps", drawn);
+            self.tolerate(Code::SampleMapFailed, "--sample-maps", drawn);
         }
         if self.record.job.options.trim {
             let start = Instant::now();
             let trimmed = crate::sys::trim(target.open()?).map_err(anyhow::Error::from);
             sample.trim_seconds =
-                self.tolerate("trim_failed", "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
+                self.tolerate(Code::TrimFailed, "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
         }
         let tests = self.record.job.options.sample_bench.clone();
         if !tests.is_empty() {
             let size = (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE);
             let benched = self.released(|run| run.pin.lifted(|| crate::bench::sample(target, &tree, &tests, size)))?;
-            if let Some((results, warnings)) = self.tolerate("sample_bench_failed", "--sample-bench", benched) {
+            if let Some((results, warnings)) = self.tolerate(Code::SampleBenchFailed, "--sample-bench", benched) {
                 sample.bench = Some(results);
                 for warning in warnings {
-                    if self.record.warnings.iter().all(|known| known.code != warning.code) {
-                        self.record.warnings.push(warning);
-                    }
+                    self.record.warnings.add_once(warning.code, warning.message);
                 }
             }
         }
@@ -180,21 +178,21 @@ impl Run<'_> {
         if let Some(out) = saved.filter(|_| request.on_sample.is_some() || self.sampler.saves.is_due(start)) {
             self.update_record();
             let saved = self.result().save(out);
-            self.tolerate("out_not_updated", "Updating --out", saved);
+            self.tolerate(Code::OutNotUpdated, "Updating --out", saved);
             self.sampler.saves.done(start.elapsed());
         }
         if let Some((command, sample)) = request.on_sample.as_deref().zip(self.record.history.samples.last()) {
             let (number, tree) =
                 (self.record.history.samples.len(), tree_path(self.target, self.record.job.options.shard));
             let ran = self.pin.lifted(|| hook::run(command, sample, number, self.target.path(), &tree));
-            self.tolerate("on_sample_failed", "--on-sample", ran);
+            self.tolerate(Code::OnSampleFailed, "--on-sample", ran);
         }
         self.clock.sampling += start.elapsed();
     }
 
     pub(super) fn animate_maps(&mut self) {
         if let Some(animated) = self.sampler.maps.as_ref().map(Maps::animate) {
-            self.tolerate("sample_map_failed", "--sample-maps", animated);
+            self.tolerate(Code::SampleMapFailed, "--sample-maps", animated);
         }
     }
 }

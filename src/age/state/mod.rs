@@ -29,7 +29,7 @@ use crate::data_dir::DataDir;
 use crate::exec::{Kernel, Storage};
 use crate::latency::Latencies;
 use crate::plan::Tally;
-use crate::result::Warning;
+use crate::result::Warnings;
 use crate::text::show;
 use crate::units::{KIB, MIB};
 
@@ -65,7 +65,7 @@ pub struct Checkpoint {
     pub history: History,
     #[serde(default)]
     pub open_round: OpenRound,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
 }
 
 /// The round that the next mark will end.

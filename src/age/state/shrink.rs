@@ -1,10 +1,12 @@
 //! Makes a checkpoint fit its slot by giving up detail, so that no run ends for want of room to record it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 
 use super::{Checkpoint, deflate};
 use crate::age::watch::Round;
-use crate::result::Warning;
+use crate::result::{Code, Warning};
 
 /// The leading bits that a latency keeps at each step. The recorder has 11.
 const COARSER_BITS: [u32; 3] = [8, 6, 3];
@@ -24,6 +26,7 @@ pub fn fit(whole: &Checkpoint, room: usize) -> Result<Vec<u8>> {
     }
     let mut checkpoint = whole.clone();
     let mut coarser = COARSER_BITS.iter().peekable();
+    let mut losses: BTreeMap<Code, String> = BTreeMap::new();
     while deflated.len() > room {
         let Checkpoint { history, latency, warnings, .. } = &mut checkpoint;
         let sizes = [
@@ -36,25 +39,25 @@ pub fn fit(whole: &Checkpoint, room: usize) -> Result<Vec<u8>> {
             None => bail!("the profile is too large for the state file"),
             Some((Part::Samples, ..)) => {
                 history.samples = std::mem::take(&mut history.samples).into_iter().step_by(2).collect();
-                ("samples_thinned", format!("{} of the {} samples", history.samples.len(), whole.history.samples.len()))
+                (
+                    Code::SamplesThinned,
+                    format!("{} of the {} samples", history.samples.len(), whole.history.samples.len()),
+                )
             }
             Some((Part::Rounds, ..)) => {
                 history.rounds = Round::join_pairs(&history.rounds);
-                ("rounds_joined", format!("the rounds only in {} groups", history.rounds.len()))
+                (Code::RoundsJoined, format!("the rounds only in {} groups", history.rounds.len()))
             }
             Some((Part::Latencies, ..)) => {
                 let bits = coarser.next().copied().unwrap_or_default();
                 latency.values_mut().for_each(|summary| summary.coarsen(bits));
-                ("latencies_coarsened", format!("the percentiles only to {:.1}%", 100.0 / f64::from(1_u32 << bits)))
+                (Code::LatenciesCoarsened, format!("the percentiles only to {:.1}%", 100.0 / f64::from(1_u32 << bits)))
             }
         };
-        let warning = Warning::new(code, format!("from before the resume, the state file had room for {kept}"));
+        losses.insert(code, format!("from before the resume, the state file had room for {kept}"));
         // An earlier sitting's loss still stands.
-        let earlier = warnings.iter().skip(whole.warnings.len()).position(|other| other.code == code);
-        match earlier {
-            Some(index) => warnings[whole.warnings.len() + index] = warning,
-            None => warnings.push(warning),
-        }
+        warnings.clone_from(&whole.warnings);
+        warnings.extend(losses.iter().map(|(code, message)| Warning::new(code.clone(), message)));
         deflated = deflate(&checkpoint)?;
     }
     Ok(deflated)
@@ -92,7 +95,7 @@ mod tests {
         let (before, after) = (&whole.latency["create"], &resumed.summary()["create"]);
         assert_eq!((after.count, after.total_ns, after.max_ns), (before.count, before.total_ns, before.max_ns));
         assert!((after.p90_ns.unwrap() as f64 / before.p90_ns.unwrap() as f64 - 1.0).abs() < 0.005);
-        let has = |code: &str| kept.warnings.iter().filter(|warning| warning.code == code).count() == 1;
-        assert!(has("rounds_joined") && has("latencies_coarsened"));
+        let has = |code: Code| kept.warnings.iter().filter(|warning| warning.code == code).count() == 1;
+        assert!(has(Code::RoundsJoined) && has(Code::LatenciesCoarsened));
     }
 }

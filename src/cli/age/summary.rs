@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::age::{AgeBody, AgeResult, Stopped};
 use crate::cli::table::{csv, csv_cell, latency_table};
@@ -128,7 +129,6 @@ pub fn text(result: &AgeResult) -> String {
 
 pub fn csv_row(result: &AgeResult) -> Result<String> {
     let body = &result.body;
-    let codes: Vec<&str> = result.warnings.iter().map(|warning| warning.code.as_str()).collect();
     let (header, row): (Vec<&str>, Vec<String>) = [
         ("label", csv_cell(result.label.as_deref().map(csv_text))),
         ("profile", csv_cell(body.options.profile.as_deref().map(csv_text))),
@@ -149,7 +149,7 @@ pub fn csv_row(result: &AgeResult) -> Result<String> {
         ("distance_age", csv_cell(body.distance.age)),
         ("mean_fragments", csv_cell(body.files.as_ref().and_then(|files| files.mean_fragments))),
         ("free_score", csv_cell(body.free.as_ref().and_then(|free| free.score))),
-        ("warnings", csv_text(&codes.join(" "))),
+        ("warnings", csv_text(&result.warnings.codes().join(" "))),
     ]
     .into_iter()
     .unzip();

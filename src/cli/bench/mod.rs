@@ -174,6 +174,5 @@ pub fn run(args: Args) -> Result<Exit> {
         args.output.emit(&mut result, render::text, render::csv)?;
     }
     outcome?;
-    let left_out = result.warnings.iter().any(|warning| warning.code == bench::UNREADABLE);
-    Ok(if left_out { Exit::Partial } else { Exit::Done })
+    Ok(result.warnings.exit())
 }

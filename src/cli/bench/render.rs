@@ -1,6 +1,7 @@
 //! A bench result as text and as CSV.
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::bench::{BenchBody, Seeks, Test, TestResult};
 use crate::cli::table::{self, csv_cell, latency_table, table};
@@ -135,7 +136,7 @@ pub fn csv(result: &RunResult<BenchBody>) -> Result<String> {
                 ("p99_ns", csv_cell(latency.and_then(|latency| latency.p99_ns))),
                 ("max_ns", csv_cell(latency.and_then(|latency| latency.max_ns))),
                 ("dynamic_layout_score", csv_cell(test.seeks.as_ref().and_then(|seeks| seeks.dynamic_layout_score))),
-                ("warnings", test.warnings.join(" ")),
+                ("warnings", test.warnings.iter().join(" ")),
             ]);
         }
     }

@@ -14,7 +14,7 @@ use crate::console::Console;
 use crate::error::Exit;
 use crate::frag::{self, DiskModel, Options, Roots, Scan};
 use crate::image::{Access, Filesystem};
-use crate::result::{RunResult, Warning};
+use crate::result::{Code, RunResult, Warning};
 use crate::target::Target;
 use crate::text::{encode_path, shell_word, show};
 use crate::units::parse_nonzero_size;
@@ -157,16 +157,13 @@ pub fn run(args: Args) -> Result<Exit> {
         (Some(path), None) => say(&format!("{} was not written: there are no layouts to draw", show(path))),
         (None, _) => {}
     }
-    if crate::interrupt::requested() {
-        return Ok(Exit::Interrupted);
-    }
-    if scan.files.is_none() && scan.free.is_none() {
+    if scan.files.is_none() && scan.free.is_none() && !result.warnings.has(&Code::Interrupted) {
         anyhow::bail!(
             "this filesystem ({}) does not report layouts",
             result.env.filesystem.as_deref().unwrap_or("unknown")
         );
     }
-    Ok(if scan.complete { Exit::Done } else { Exit::Partial })
+    Ok(result.warnings.exit())
 }
 
 /// An image that was cut off by a crash cannot replay its journal while read-only, so it is mounted without.
@@ -188,7 +185,7 @@ fn mount(args: &ImageArgs) -> Result<(Option<Target>, Option<Warning>)> {
     let mount_options = Some(format!("{},{no_replay}", args.mount_options.as_deref().unwrap_or_default()));
     let target = ImageArgs { mount_options, ..args.clone() }.target(None, Access::ReadOnly, None).map_err(|_| error)?;
     let message = "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";
-    Ok((Some(target), Some(Warning::new("journal_not_replayed", message))))
+    Ok((Some(target), Some(Warning::new(Code::JournalNotReplayed, message))))
 }
 
 fn fragment_table(result: &RunResult<Scan>) -> Result<String> {

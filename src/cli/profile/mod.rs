@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::output::{Format, print};
+use super::output::{Format, print, say_warnings};
 use super::table::{csv, table};
 use super::terminal::{Terminal, harmless, say};
 use crate::console::Console;
 use crate::error::Exit;
 use crate::outfile;
 use crate::profile::{self, BUILT_IN, Profile, toml_form};
+use crate::result::{Code, Warnings};
 use crate::text::show;
 
 const EXAMPLES: &str = "\
@@ -71,9 +72,7 @@ pub fn run(args: Args) -> Result<Exit> {
         Action::List { format } => print(&list(format)?)?,
         Action::Show { profile: source, set } => {
             let loaded = Profile::load(&source, &set)?;
-            for warning in &loaded.warnings {
-                say(&format!("warning [{}]: {}", warning.code, warning.message));
-            }
+            say_warnings(&loaded.warnings);
             match profile::built_in(&source) {
                 Some((_, commented)) if set.is_empty() => print(commented)?,
                 _ => print(&harmless(&toml_form::render(&loaded.keys)))?,
@@ -101,12 +100,15 @@ fn learn(root: &Path, out: Option<&Path>, quiet: bool) -> Result<Exit> {
         Some(path) => outfile::replace(path, learned.toml.as_bytes())?,
         None => print(&learned.toml)?,
     }
-    if learned.unreadable.is_empty() {
-        return Ok(Exit::Done);
+    for fault in learned.unreadable.iter().take(MOST_NAMED) {
+        say(&format!("cannot read {fault}"));
     }
-    learned.unreadable.iter().take(MOST_NAMED).for_each(|fault| say(&format!("cannot read {fault}")));
-    say(&format!("warning [unreadable]: the profile leaves out what could not be read ({})", learned.unreadable.len()));
-    Ok(Exit::Partial)
+    let (mut warnings, count) = (Warnings::default(), learned.unreadable.len());
+    if count > 0 {
+        warnings.add(Code::Unreadable, format!("the profile leaves out what could not be read ({count})"));
+    }
+    say_warnings(&warnings);
+    Ok(warnings.exit())
 }
 
 fn list(format: Format) -> Result<String> {

@@ -125,19 +125,14 @@ fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
         quiet: args.result.quiet,
     };
     let terminal = Terminal::new(args.result.quiet, args.yes);
-    let mut result = study::run(plan, &options, &terminal)?;
+    let (mut result, exit) = study::run(plan, &options, &terminal)?;
     crate::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
     args.result.emit(&mut result, text, rows_csv)?;
     if !result.body.rows.is_empty() {
         terminal.note(&format!("The report is {}", show(folder.join(study::REPORT))));
     }
     crate::interrupt::check()?;
-    let failed = result.warnings.iter().any(|warning| warning.code == study::STEP_FAILED);
-    Ok(match (failed, result.body.rows.is_empty()) {
-        (false, _) => Exit::Done,
-        (true, false) => Exit::Partial,
-        (true, true) => Exit::Failed,
-    })
+    Ok(if exit == Exit::Partial && result.body.rows.is_empty() { Exit::Failed } else { exit })
 }
 
 fn text(result: &RunResult<Summary>) -> String {

@@ -5,18 +5,17 @@ mod spec;
 
 use anyhow::{Context, Result};
 
-use files::{File, Files, Name};
-pub use spec::MIX;
-use spec::{FileSizes, Spec};
-
 use super::rounds::Goal;
 use super::sizes::{MOST_FILES, Scaling};
 use super::{
     BLOCK, Budget, Dice, Effect, Findings, Holding, Kind, Ledger, Op, Planner, Seed, Style, Weighted, Workload,
 };
 use crate::profile::Keys;
-use crate::result::Warning;
+use crate::result::Code;
 use crate::units::{KIB, format_count};
+use files::{File, Files, Name};
+pub use spec::MIX;
+use spec::{FileSizes, Spec};
 
 const NATURAL_CAPACITIES: u64 = 10;
 /// No one write takes more of the budget than one part in this many.
@@ -293,7 +292,7 @@ impl Planner for Drift<'_> {
         if self.ran_out_of_names {
             let most = format_count(self.most_names);
             let message = format!("the tree reached {most} files before it reached the fill: raise the key most_files");
-            warnings.push(Warning::new("most_files_reached", message));
+            warnings.add(Code::MostFilesReached, message);
         }
         Findings { warnings, ..Findings::default() }
     }

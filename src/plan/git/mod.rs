@@ -8,15 +8,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use history::History;
-use working_copy::{Checkout, Clerk, WorkingCopy};
-
 use super::rounds::Goal;
 use super::sizes::{MOST_FILES, Scaling, refuse_too_many};
 use super::{Budget, Findings, Ledger, Planner, Seed, Workload};
 use crate::profile::{Keys, or_auto, parse_share, repository, whole};
-use crate::result::Warning;
+use crate::result::Code;
 use crate::units::{format_bytes, format_count};
+use history::History;
+use working_copy::{Checkout, Clerk, WorkingCopy};
 
 const SYNTHETIC_COMMITS: u64 = 10_000;
 const MOST_COMMITS: u64 = 1_000_000;
@@ -230,7 +229,7 @@ impl Planner for Puller<'_> {
             let message = format!(
                 "the copies stay under the fill, as the free inodes or the key most_files allow only {most} files"
             );
-            warnings.push(Warning::new("most_files_reached", message));
+            warnings.add(Code::MostFilesReached, message);
         }
         Findings { warnings, ..Findings::default() }
     }

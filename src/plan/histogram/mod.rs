@@ -12,15 +12,14 @@ mod tests;
 
 use anyhow::{Context, Result};
 
-pub use outcome::{Bin, Distance, Histograms};
-pub use spec::{DEEPEST, MOST_DIRECTORIES, MOST_ROWS};
-use spec::{Row, Spec};
-
 use super::path::push_numbered;
 use super::{Budget, Dice, Findings, Ledger, Planner, Seed, Strata, Urn, Weighted, Workload};
 use crate::profile::Keys;
-use crate::result::Warning;
+use crate::result::{Code, Warning};
 use crate::units::{format_bytes, format_count};
+pub use outcome::{Bin, Distance, Histograms};
+pub use spec::{DEEPEST, MOST_DIRECTORIES, MOST_ROWS};
+use spec::{Row, Spec};
 
 /// The age distance that `auto` aims for, and the most churn that it will spend.
 pub const CLOSE_ENOUGH: f64 = 0.01;
@@ -193,7 +192,7 @@ impl Survivors<'_> {
             format_bytes(smallest.bound),
             share * 100.0
         );
-        Some(Warning::new("sizes_left_out", message))
+        Some(Warning::new(Code::SizesLeftOut, message))
     }
 }
 

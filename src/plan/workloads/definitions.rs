@@ -6,6 +6,7 @@ use crate::plan::model::Node;
 use crate::plan::testing::{Checked, check, schedule, workload};
 use crate::plan::{BLOCK, Budget, Kind, Tally};
 use crate::profile::Profile;
+use crate::result::Code;
 use crate::units::{GIB, KIB, MIB};
 
 struct Step {
@@ -105,7 +106,7 @@ fn direct_io_is_aligned_and_most_files_is_a_limit() {
         plan("fs-drift", &["direct=true", "size=1..50k", "weights.punch=1", "most_files=50"], 16 * MIB);
     assert!(steps.iter().all(|step| step.offset % BLOCK == 0 && step.length % BLOCK == 0));
     assert_eq!(steps.iter().map(|step| step.after.live_files).max(), Some(50));
-    assert_eq!(checked.planned.findings.warnings[0].code, "most_files_reached");
+    assert_eq!(checked.planned.findings.warnings[0].code, Code::MostFilesReached);
 }
 
 #[test]

@@ -19,12 +19,10 @@ use super::step::Step;
 use super::summary::{self, Summary};
 use super::turns::{self, Timing};
 use crate::console::Console;
-use crate::error::Interrupted;
-use crate::result::{RunResult, Saved, Warning};
+use crate::error::{Exit, Interrupted};
+use crate::result::{Code, RunResult, Saved, Warnings};
 use crate::text::show;
 use resume::is_pristine;
-
-pub const STEP_FAILED: &str = "step_failed";
 
 pub struct Options {
     pub folder: PathBuf,
@@ -34,7 +32,8 @@ pub struct Options {
 }
 
 /// A step that fails ends its case, and becomes a warning of the summary. Ctrl-C ends them all.
-pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<RunResult<Summary>> {
+/// The exit code is from those warnings, and not from the ones that the steps' results hold.
+pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<(RunResult<Summary>, Exit)> {
     needs::check(plan, options)?;
     let commands = plan.commands();
     if !commands.is_empty() {
@@ -48,29 +47,28 @@ pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<RunR
     runner.check(plan).inspect_err(|_| runner.folder.remove_if_new())?;
     runner.folder.save_marker()?;
     runner.measure_other_disks(plan)?;
-    let mut warnings = Vec::new();
+    let mut warnings = Warnings::default();
     // The states that are compared with each other are timed together.
     let together = if plan.compares_cases { plan.cases.len() } else { 1 };
     'study: for cases in plan.cases.chunks(together) {
-        for case in cases.iter().map(Some).chain([None]) {
-            let outcome = match case {
-                Some(case) => runner.run_case(case).with_context(|| case.name.clone()),
-                None => runner.time_what_was_set_aside(cases),
-            };
-            let Err(error) = outcome else { continue };
-            if error.is::<Interrupted>() || crate::interrupt::requested() {
-                warnings.push(Warning::new("interrupted", "the study was stopped; the same command carries on"));
-                break 'study;
-            }
-            console.note(&format!("{error:#}"));
-            warnings.push(Warning::new(STEP_FAILED, format!("{error:#}")));
-            // The next case may need the device or directory that holds this one's state.
-            if case.is_some_and(|case| runner.disk(case).is_ok_and(|disk| !disk.is_image())) {
-                break 'study;
+        for case in cases {
+            if let Err(error) = runner.run_case(case).with_context(|| case.name.clone()) {
+                runner.note_failure(&error, &mut warnings);
+                // The next case may need the device or directory that holds this one's state.
+                if warnings.has(&Code::Interrupted) || runner.disk(case).is_ok_and(|disk| !disk.is_image()) {
+                    break 'study;
+                }
             }
         }
+        if let Err(error) = runner.time_what_was_set_aside(cases) {
+            runner.note_failure(&error, &mut warnings);
+        }
+        if warnings.has(&Code::Interrupted) {
+            break;
+        }
     }
-    summary::write(plan, &runner.folder, options.erase_device.is_some(), warnings)
+    let exit = warnings.exit();
+    Ok((summary::write(plan, &runner.folder, options.erase_device.is_some(), warnings)?, exit))
 }
 
 struct Runner<'a> {
@@ -82,6 +80,15 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn disk<'a>(&self, case: &'a Case) -> Result<Disk<'a>> {
         Disk::new(case, &self.folder.of(case), self.options.erase_device.as_deref(), self.folder.stamp(case))
+    }
+
+    fn note_failure(&self, error: &anyhow::Error, warnings: &mut Warnings) {
+        if error.is::<Interrupted>() || crate::interrupt::requested() {
+            warnings.add(Code::Interrupted, "the study was stopped; the same command carries on");
+        } else {
+            self.console.note(&format!("{error:#}"));
+            warnings.add(Code::StepFailed, format!("{error:#}"));
+        }
     }
 
     /// Every refusal, before the first change to a device, a directory or the folder.
