@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -107,12 +109,43 @@ pub fn format_percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
-/// What could not be measured reads as unknown, never as zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Count,
+    Bytes,
+    Share,
+    Number,
+    /// From 0 to 100.
+    Score,
+    Seconds,
+    Nanoseconds,
+    MibPerS,
+}
+
+impl Unit {
+    pub fn format(self, value: f64) -> String {
+        match self {
+            Self::Count => format_count(value as u64),
+            Self::Bytes => format_bytes(value as u64),
+            Self::Share => format_percent(value),
+            Self::Number if value < 1.0 => format!("{value:.3}"),
+            Self::Number if value < 10.0 => format!("{value:.2}"),
+            Self::Number | Self::Score => format!("{value:.1}"),
+            Self::Seconds => format_seconds(value),
+            Self::Nanoseconds => format_nanos(value as u64),
+            Self::MibPerS if value < 100.0 => format!("{} MiB/s", Self::Number.format(value)),
+            Self::MibPerS => format!("{value:.0} MiB/s"),
+        }
+    }
+}
+
 /// A whole number as an integer, as counts, bytes and nanoseconds are in every result.
 pub fn number_to_json(value: f64) -> serde_json::Value {
     if value as u64 as f64 == value { (value as u64).into() } else { value.into() }
 }
 
+/// What could not be measured reads as unknown, never as zero.
 pub fn or_unknown<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "unknown".to_owned(), format)
 }

@@ -27,4 +27,4 @@ pub use run::run;
 pub use shard::Shard;
 pub use site::{describes_run, tree_path};
 pub use verify::{VerifyBody, clean, verify};
-pub use watch::{Cadence, Condition, Sample};
+pub use watch::{Cadence, Condition, Round, Sample};

@@ -120,6 +120,11 @@ impl AgeBody {
             history: History::default(),
         }
     }
+
+    /// How many files `files` describes, if that is not all.
+    pub fn files_sampled(&self) -> Option<u64> {
+        crate::result::figures::files_sampled(&serde_json::json!(self.files), self.live_files)
+    }
 }
 
 pub fn fill_warning(df: f64, planned: f64) -> Option<Warning> {

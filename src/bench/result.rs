@@ -144,6 +144,15 @@ impl TestResult {
         }
     }
 
+    pub fn is_same_test(&self, other: &Self) -> bool {
+        (self.test, self.size, self.block) == (other.test, other.size, other.block)
+    }
+
+    /// From the repeats, since a saved result may lack the field.
+    pub fn median(&self) -> Option<f64> {
+        median(&self.mib_per_s)
+    }
+
     /// Fills in the figures that follow from `repeats`. `None` if there are none.
     pub(super) fn summarised(self) -> Option<Self> {
         let each = |figure: fn(&Repeat) -> f64| self.repeats.iter().map(figure).collect::<Vec<_>>();

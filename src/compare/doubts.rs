@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Input, Kind};
-use crate::result::{Code, Warning, Warnings};
+use super::{Input, Kind, fraggy};
+use crate::result::{Code, Env, Warnings};
+use crate::units::format_count;
 
 /// Options that say where a run worked, or how much it printed.
 const INCIDENTAL: [&str; 6] = ["paths", "image", "target", "directory", "top", "trace"];
 const MOST_LISTED: usize = 8;
 
-pub fn between(baseline: &Input, other: &Input) -> Warnings {
-    let mut warnings = Warnings::default();
+pub fn between(baseline: &Input, other: &Input, warnings: &mut Warnings) {
     let mut warn = |code: Code, what: &str, details: String| {
         if !details.is_empty() {
             warnings.add(code, format!("{} and {} {what}: {details}", baseline.name, other.name));
@@ -26,7 +27,19 @@ pub fn between(baseline: &Input, other: &Input) -> Warnings {
             "ran with different options",
             differences(&baseline.options, &other.options, ignored),
         );
+        warn(
+            Code::OptionsDiffer,
+            "ran on differently set up filesystems",
+            setup_differences(&baseline.env, &other.env),
+        );
     } else {
+        if [baseline.program, other.program].contains(&fraggy::PROGRAM) {
+            warn(
+                Code::DirectoriesCounted,
+                "may differ for one tree",
+                "fraggy counts directories too, and fsage only files".to_owned(),
+            );
+        }
         let programs = format!("{} against {}", baseline.program, other.program);
         warn(Code::ProgramsDiffer, "come from programs that do not measure quite alike", programs);
     }
@@ -41,13 +54,41 @@ pub fn between(baseline: &Input, other: &Input) -> Warnings {
         .map(|Input { env, .. }| json!({"host": env.host, "kernel": env.kernel, "cpu": env.cpu, "cpus": env.cpus}));
     let is_unknown = |key: &str| first[key].is_null() || second[key].is_null();
     warn(Code::MachinesDiffer, "were measured on different machines", differences(&first, &second, is_unknown));
-    warnings
 }
 
-/// A result's own warnings bear on every comparison with it.
-pub fn carried(input: &Input) -> Option<Warning> {
-    let each: Vec<String> = input.warnings.iter().map(|one| format!("[{}] {}", one.code, one.message)).collect();
-    (!each.is_empty()).then(|| Warning::new(Code::ResultHasWarnings, format!("{}: {}", input.name, each.join("; "))))
+/// What bears on every comparison with this result.
+pub fn of_one(input: &Input, warnings: &mut Warnings) {
+    let name = &input.name;
+    if let Some(count) = input.files_sampled {
+        let message = format!(
+            "{name}: the layout is of a sample of {} files, so its counts are unknown; fsage frag gives them",
+            format_count(count)
+        );
+        warnings.add(Code::FilesSampled, message);
+    }
+    if !input.warnings.is_empty() {
+        let each = input.warnings.iter().map(|one| format!("[{}] {}", one.code, one.message)).join("; ");
+        warnings.add(Code::ResultHasWarnings, format!("{name}: {each}"));
+    }
+}
+
+fn setup_differences(first: &Env, second: &Env) -> String {
+    let mut found = Vec::new();
+    if let Some((ours, theirs)) = first.options_that_matter().zip(second.options_that_matter()) {
+        // Two kinds of filesystem have only the kernel's own options in common.
+        let is_shared = |option: &str| {
+            first.filesystem == second.filesystem || option.ends_with("time") || option.ends_with("sync")
+        };
+        let only = |one: &[&str], other: &[&str]| {
+            one.iter().filter(|option| is_shared(option) && !other.contains(option)).join(",")
+        };
+        found.push(("mount options", only(&ours, &theirs), only(&theirs, &ours)));
+    }
+    if let Some((ours, theirs)) = first.attributes.clone().zip(second.attributes.clone()) {
+        found.push(("chattr attributes", ours, theirs));
+    }
+    let differing = found.iter().filter(|(_, ours, theirs)| ours != theirs);
+    differing.map(|(what, ours, theirs)| format!("{what} '{ours}' against '{theirs}'")).join(", ")
 }
 
 fn differences(first: &Value, second: &Value, ignored: impl Fn(&str) -> bool) -> String {

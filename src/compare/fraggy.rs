@@ -1,9 +1,11 @@
 //! Reads fraggy's table of files by their number of fragments, which `frag --format csv` also prints.
 
 use anyhow::Result;
+use serde_json::json;
 
-use super::{Input, Kind};
+use crate::result::{Env, RunResult, Saved};
 
+pub const PROGRAM: &str = "fraggy";
 const COLUMNS: [&str; 2] = ["fragments", "amount"];
 const DELIMITERS: [u8; 5] = *b",;\t| ";
 
@@ -64,7 +66,7 @@ fn whole_number(cell: &str) -> Option<u64> {
     (groups.len() == 1 || is_grouped).then(|| groups.concat().parse().ok())?
 }
 
-pub fn read(name: &str, text: &str) -> Result<Input> {
+pub fn read(name: &str, text: &str) -> Result<Saved> {
     let mut lines = (1..).zip(text.lines());
     let Some(shape) = lines.find_map(|(_, line)| Shape::of_header(line)) else {
         refuse!("{name} is not an fsage result, an IOR summary in JSON, or a table with the header fragments,amount");
@@ -78,18 +80,21 @@ pub fn read(name: &str, text: &str) -> Result<Input> {
     let Some(most) = rows.iter().map(|&[fragments, _]| fragments).max() else {
         refuse!("{name} lists no files with fragments");
     };
-    let files_over = |least: u64| rows.iter().filter(|row| row[0] > least).fold(0.0, |sum, row| sum + row[1] as f64);
-    let fragments: f64 = rows.iter().map(|&[fragments, files]| fragments as f64 * files as f64).sum();
-    let figures = [
-        ("count", files_over(0)),
-        ("fragmented", files_over(1)),
-        ("fragmented_share", files_over(1) / files_over(0)),
-        ("fragments", fragments),
-        ("mean_fragments", fragments / files_over(0)),
-        ("max_fragments", most as f64),
-        ("over_5_fragments", files_over(5)),
-        ("over_10_fragments", files_over(10)),
-    ];
-    let figures = figures.into_iter().map(|(key, value)| (format!("files.{key}"), value)).collect();
-    Ok(Input { figures, ..Input::new(name, "fraggy", Kind::Frag) })
+    let files_over =
+        |least: u64| rows.iter().filter(|row| row[0] > least).map(|row| row[1]).fold(0, u64::saturating_add);
+    let fragments = rows.iter().map(|&[fragments, files]| fragments.saturating_mul(files)).fold(0, u64::saturating_add);
+    let counts: Vec<_> =
+        rows.iter().map(|[fragments, files]| json!({"fragments": fragments, "files": files})).collect();
+    let files = json!({
+        "count": files_over(0),
+        "fragmented": files_over(1),
+        "fragmented_share": files_over(1) as f64 / files_over(0) as f64,
+        "fragments": fragments,
+        "mean_fragments": fragments as f64 / files_over(0) as f64,
+        "max_fragments": most,
+        "over_5_fragments": files_over(5),
+        "over_10_fragments": files_over(10),
+        "fragment_counts": counts,
+    });
+    Saved::imported(name, PROGRAM, &RunResult::new("frag", Env::default(), json!({"files": files, "complete": true})))
 }

@@ -3,18 +3,19 @@
 use std::path::Path;
 
 use anyhow::Result;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::figures::{self, Values};
 use super::{fraggy, ior};
 use crate::bench::{BenchBody, TestResult};
-use crate::result::{Env, Saved, Warnings};
+use crate::result::{Env, Saved, Values, Warnings, figures};
 use crate::text::show;
 use crate::units::GIB;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Bench,
     Frag,
@@ -23,11 +24,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bench => "bench",
-            Self::Frag => "frag",
-            Self::Age => "age",
+    pub fn of(saved: &Saved) -> Option<Self> {
+        match saved.command.as_str() {
+            "bench" => Some(Self::Bench),
+            "frag" => Some(Self::Frag),
+            "age" | "replay" | "merge" => Some(Self::Age),
+            _ => None,
         }
     }
 }
@@ -45,27 +47,27 @@ pub struct Input {
     pub warnings: Warnings,
     pub tests: Vec<TestResult>,
     pub figures: Values,
+    /// How many files the layout is of, if that is not all.
+    pub files_sampled: Option<u64>,
+}
+
+/// A result of fsage, or another program's in the same form.
+pub fn read(path: &Path) -> Result<Saved> {
+    let (name, text) = (show(path), crate::text::read_file(path, GIB)?);
+    if let Some(json) = ior::find_summary(&text) {
+        ior::read(&name, json)
+    } else if text.trim_start().starts_with(['{', '[']) {
+        Saved::parse(&text, &name)
+    } else {
+        fraggy::read(&name, &text)
+    }
 }
 
 impl Input {
-    pub(super) fn new(name: &str, program: &'static str, kind: Kind) -> Self {
-        Self {
-            name: name.to_owned(),
-            label: None,
-            program,
-            kind,
-            env: Env::default(),
-            options: Value::Null,
-            digest: None,
-            warnings: Warnings::default(),
-            tests: Vec::new(),
-            figures: Values::new(),
-        }
-    }
-
     /// Names each by its label, or by its path where the label does not tell it from the others.
     pub fn read_all(paths: &[&Path]) -> Result<Vec<Self>> {
-        let mut inputs = paths.iter().map(|path| Self::read(path)).collect::<Result<Vec<_>>>()?;
+        let mut inputs =
+            paths.iter().map(|path| Self::from_saved(&show(path), &read(path)?)).collect::<Result<Vec<_>>>()?;
         let labels: Vec<Option<String>> = inputs.iter().map(|input| input.label.clone()).collect();
         for input in &mut inputs {
             let is_unique = labels.iter().filter(|label| **label == input.label).count() == 1;
@@ -76,49 +78,52 @@ impl Input {
         Ok(inputs)
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let (name, text) = (show(path), crate::text::read_file(path, GIB)?);
-        if let Some(json) = ior::find_summary(&text) {
-            ior::read(&name, json)
-        } else if text.trim_start().starts_with(['{', '[']) {
-            Self::from_saved(&name, &Saved::parse(&text, &name)?)
-        } else {
-            fraggy::read(&name, &text)
-        }
-    }
-
     pub fn from_saved(name: &str, saved: &Saved) -> Result<Self> {
-        let kind = match saved.command.as_str() {
-            "bench" => Kind::Bench,
-            "frag" => Kind::Frag,
-            "age" | "replay" | "merge" => Kind::Age,
-            command => refuse!("{name} is a {command} result: only those of bench, frag and age can be compared"),
+        let Some(kind) = Kind::of(saved) else {
+            refuse!("{name} is a {} result: only those of bench, frag and age can be compared", saved.command)
         };
-        let result = saved.decode::<Value>()?;
-        let tests = if kind == Kind::Bench { saved.decode::<BenchBody>()?.body.tests } else { Vec::new() };
-        let input = Self {
-            figures: figures::read(kind, &result),
-            options: result.body["options"].clone(),
-            digest: result.body["digest"].as_str().map(str::to_owned),
-            label: result.label,
-            env: result.env,
-            warnings: result.warnings,
-            tests,
-            ..Self::new(name, "fsage", kind)
+        let (result, json) = (saved.decode::<IgnoredAny>()?, &saved.json);
+        let (mut values, tests) = match kind {
+            Kind::Bench => (Values::new(), tests_of(saved)?),
+            Kind::Frag => (figures::of_scan(json), Vec::new()),
+            Kind::Age => (figures::of_run(json), Vec::new()),
         };
-        input.checked()
-    }
-
-    pub(super) fn checked(self) -> Result<Self> {
-        let name = &self.name;
-        if self.tests.is_empty() && (self.kind == Kind::Bench || self.figures.is_empty()) {
+        values.extend(figures::of_latencies(&result.latency));
+        if tests.is_empty() && (kind == Kind::Bench || values.is_empty()) {
             refuse!("{name} holds no measurements");
         }
-        for test in &self.tests {
+        for test in &tests {
             if test.mib_per_s.is_empty() || test.mib_per_s.iter().any(|&rate| rate < 0.0) {
                 refuse!("{name} is damaged: the rates of {} are missing or below zero", test.title());
             }
         }
-        Ok(self)
+        Ok(Self {
+            name: name.to_owned(),
+            label: result.label,
+            program: saved.program,
+            kind,
+            env: result.env,
+            options: json.get(ior::PARAMETERS).unwrap_or(&json["options"]).clone(),
+            digest: json["digest"].as_str().map(str::to_owned),
+            warnings: result.warnings,
+            tests,
+            figures: values,
+            files_sampled: figures::files_sampled(
+                &figures::final_layout(json)["files"],
+                json["live_files"].as_u64().unwrap_or(0),
+            ),
+        })
     }
+}
+
+/// A warning that taints a rate, and that no test claims as its own, concerns them all.
+pub fn tests_of(saved: &Saved) -> Result<Vec<TestResult>> {
+    let result = saved.decode::<BenchBody>()?;
+    let mut tests = result.body.tests;
+    for code in result.warnings.codes().filter(|code| code.taints_rate()) {
+        if !tests.iter().any(|test| test.warnings.contains(code)) {
+            tests.iter_mut().for_each(|test| test.warnings.push(code.clone()));
+        }
+    }
+    Ok(tests)
 }

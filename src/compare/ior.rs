@@ -1,12 +1,13 @@
 //! Reads what IOR prints under `-O summaryFormat=JSON`.
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Input, Kind};
 use crate::bench::{Test, TestResult};
-use crate::result::Code;
+use crate::result::{Code, Env, RunResult, Saved, Warnings};
 
+/// Stands in the place of `options`, whose keys are fsage's.
+pub const PARAMETERS: &str = "ior_parameters";
 /// Parameters that name a run and do not shape it.
 const INCIDENTAL: [&str; 5] = ["testID", "refnum", "platform", "testFileName", "verbose"];
 
@@ -16,33 +17,29 @@ pub fn find_summary(text: &str) -> Option<&str> {
     Some(&text[start..]).filter(|json| json.contains("\"Began\"") && !json.contains("\"format_version\""))
 }
 
-pub fn read(name: &str, text: &str) -> Result<Input> {
+pub fn read(name: &str, text: &str) -> Result<Saved> {
     let json = serde_json::Deserializer::from_str(text).into_iter::<Value>().next().unwrap_or(Ok(Value::Null));
     let json = json.map_err(|error| bad_input!("{name} is a damaged IOR summary: {error}"))?;
-    let mut input = Input::new(name, "IOR", Kind::Bench);
     // "Linux node7"
-    input.env.host = json["Machine"].as_str().and_then(|machine| machine.split_whitespace().nth(1)).map(str::to_owned);
+    let host = json["Machine"].as_str().and_then(|machine| machine.split_whitespace().nth(1)).map(str::to_owned);
+    let (mut tests, mut warnings): (Vec<TestResult>, _) = (Vec::new(), Warnings::default());
     for run in json["tests"].as_array().into_iter().flatten() {
         for test in
             tests_of(run).map_err(|key| bad_input!("{name} is a damaged IOR summary: {key} is missing or wrong"))?
         {
-            if input
-                .tests
-                .iter()
-                .any(|known| (known.test, known.size, known.block) == (test.test, test.size, test.block))
-            {
+            if tests.iter().any(|known| known.is_same_test(&test)) {
                 let message = format!("it has more than one run of {}, and only the first is compared", test.title());
-                input.warnings.add(Code::TestRepeated, message);
+                warnings.add(Code::TestRepeated, message);
             } else {
-                input.tests.push(test);
+                tests.push(test);
             }
         }
     }
-    if let Some(mut parameters) = json["tests"][0]["Parameters"].as_object().cloned() {
-        parameters.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
-        input.options = parameters.into();
-    }
-    input.checked()
+    let mut parameters = json["tests"][0]["Parameters"].as_object().cloned().unwrap_or_default();
+    parameters.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
+    let result =
+        RunResult::new("bench", Env { host, ..Env::default() }, json!({"tests": tests, PARAMETERS: parameters}));
+    Saved::imported(name, "IOR", &RunResult { warnings, ..result })
 }
 
 /// Some versions of IOR quote their numbers.
@@ -72,10 +69,9 @@ fn tests_of(run: &Value) -> Result<Vec<TestResult>, &'static str> {
     {
         let rates = rows.iter().filter(|row| row["access"] == access).map(|row| number(&row["bwMiB"]).ok_or("bwMiB"));
         let mib_per_s = rates.collect::<Result<Vec<_>, _>>()?;
-        if !mib_per_s.is_empty() {
-            let test = if is_set("randomOffset") { at_random } else { in_order };
-            tests.push(TestResult { test, size: Some(size as u64), block, mib_per_s, ..TestResult::default() });
-        }
+        let test = if is_set("randomOffset") { at_random } else { in_order };
+        tests
+            .extend(TestResult { test, size: Some(size as u64), block, ..TestResult::default() }.with_rates(mib_per_s));
     }
     Ok(tests)
 }

@@ -1,7 +1,7 @@
 //! Compares results of one kind, each against the first.
 
+mod changes;
 mod doubts;
-pub mod figures;
 mod fraggy;
 mod input;
 mod ior;
@@ -11,8 +11,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::result::{Env, RunResult, Saved, Warnings};
-pub use figures::Figure;
-pub use input::{Input, Kind};
+pub use changes::{SideBySide, layout_changes};
+pub use input::{Input, Kind, read, tests_of};
 pub use throughput::{Comparison, Difference, Verdict};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct CompareBody {
     /// For `bench`: each test of each result against the first result's.
     pub comparisons: Vec<Comparison>,
     /// Side by side, in the order of `options.results`.
-    pub figures: Vec<Figure>,
+    pub figures: Vec<SideBySide>,
     /// The outcome in plain sentences.
     pub findings: Vec<String>,
 }
@@ -46,7 +46,7 @@ pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
     let (mut comparisons, mut findings, mut warnings) = (Vec::new(), Vec::new(), Warnings::default());
     for other in others {
         if other.kind != baseline.kind {
-            let (first, second) = (baseline.kind.name(), other.kind.name());
+            let (first, second) = (baseline.kind, other.kind);
             refuse!(
                 "{} is a {first} result and {} is a {second} result: compare results of one kind",
                 baseline.name,
@@ -58,17 +58,19 @@ pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
             let matched = throughput::compare(baseline, other, &mut warnings)?;
             findings.extend(matched.iter().map(|one| format!("{against}, {}: {}.", one.title(), one.sentence)));
             comparisons.extend(matched);
-        } else if let Some(changes) = figures::layout_changes(&baseline.figures, &other.figures) {
+        } else if let Some(changes) = layout_changes(&baseline.figures, &other.figures) {
             findings.push(format!("{against}: {changes}."));
         }
-        warnings.extend(doubts::between(baseline, other));
+        doubts::between(baseline, other, &mut warnings);
     }
-    warnings.extend(inputs.iter().filter_map(doubts::carried));
+    for input in inputs {
+        doubts::of_one(input, &mut warnings);
+    }
     let body = CompareBody {
         options: Options { results: inputs.iter().map(|input| input.name.clone()).collect() },
         kind: baseline.kind,
         comparisons,
-        figures: figures::side_by_side(inputs),
+        figures: changes::side_by_side(inputs),
         findings,
     };
     Ok(RunResult { warnings, ..RunResult::new("compare", Env::of_machine(), body) })

@@ -1,6 +1,7 @@
 //! Whether one set of repeats is slower than another.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Input;
@@ -16,6 +17,8 @@ pub enum Verdict {
     Faster,
     NotShown,
     TooFewRepeats,
+    /// A rate was not the device's.
+    NotComparable,
 }
 
 /// Each pair holds the baseline's figure, then the other's.
@@ -30,6 +33,9 @@ pub struct Difference {
     pub wilcoxon_p: Option<f64>,
     pub shapiro_p: [Option<f64>; 2],
     pub verdict: Verdict,
+    /// The warnings that leave the ratio without a verdict.
+    #[serde(default)]
+    pub tainted_by: Vec<Code>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,12 +52,19 @@ pub struct Comparison {
 }
 
 impl Difference {
-    pub fn between(baseline: &[f64], other: &[f64]) -> Self {
+    pub fn of_tests(baseline: &TestResult, other: &TestResult) -> Self {
+        Self::between(&baseline.mib_per_s, &other.mib_per_s, baseline.warnings.iter().chain(&other.warnings))
+    }
+
+    /// `warnings` are those of either side.
+    pub fn between<'a>(baseline: &[f64], other: &[f64], warnings: impl Iterator<Item = &'a Code>) -> Self {
+        let tainted_by: Vec<Code> = warnings.filter(|code| code.taints_rate()).unique().cloned().collect();
         let medians = [median(baseline), median(other)];
         let ratio = medians[1].zip(medians[0]).map(|(new, old)| new / old).filter(|ratio| ratio.is_finite());
         let mann_whitney_p = stats::mann_whitney_p(baseline, other);
         let is_shown = mann_whitney_p.is_some_and(|p| p < SIGNIFICANCE);
         let verdict = match ratio {
+            _ if !tainted_by.is_empty() => Verdict::NotComparable,
             // With ties the normal approximation can go below what so few repeats allow.
             _ if !stats::can_differ(baseline.len(), other.len()) => Verdict::TooFewRepeats,
             Some(ratio) if is_shown && ratio < 1.0 => Verdict::Slower,
@@ -67,7 +80,16 @@ impl Difference {
             wilcoxon_p: stats::wilcoxon_p(baseline, other),
             shapiro_p: [stats::shapiro_p(baseline), stats::shapiro_p(other)],
             verdict,
+            tainted_by,
         }
+    }
+
+    /// The ratio of rates that were not the device's, and why it has no verdict.
+    pub fn unjudged(&self) -> Option<String> {
+        let ratio = self.ratio.map_or("unknown".to_owned(), |ratio| format!("{ratio:.2}"));
+        let causes = self.tainted_by.iter().join(", ");
+        (!causes.is_empty())
+            .then(|| format!("the ratio is {ratio}, with no verdict, as a rate was not the device's ({causes})"))
     }
 
     /// Such as `24% slower`, if the statistics support it.
@@ -75,7 +97,7 @@ impl Difference {
         let direction = match self.verdict {
             Verdict::Slower => "slower",
             Verdict::Faster => "faster",
-            Verdict::NotShown | Verdict::TooFewRepeats => return None,
+            Verdict::NotShown | Verdict::TooFewRepeats | Verdict::NotComparable => return None,
         };
         Some(match (self.ratio? - 1.0).abs() * 100.0 {
             ..1.0 => format!("under 1% {direction}"),
@@ -95,7 +117,7 @@ impl Difference {
             None if self.verdict == Verdict::TooFewRepeats => {
                 format!("no difference can be shown with {repeats}; it takes 4 of each")
             }
-            None => format!("no difference was shown in {repeats}"),
+            None => self.unjudged().unwrap_or_else(|| format!("no difference was shown in {repeats}")),
         }
     }
 }
@@ -122,11 +144,10 @@ fn subject(test: Test) -> &'static str {
 
 /// Compares the tests that both results have, and warns of the rest.
 pub fn compare(baseline: &Input, other: &Input, warnings: &mut Warnings) -> Result<Vec<Comparison>> {
-    let is_same = |a: &TestResult, b: &TestResult| (a.test, a.size, a.block) == (b.test, b.size, b.block);
     let comparisons: Vec<Comparison> = (baseline.tests.iter())
         .filter_map(|old| {
-            let new = other.tests.iter().find(|new| is_same(old, new))?;
-            let difference = Difference::between(&old.mib_per_s, &new.mib_per_s);
+            let new = other.tests.iter().find(|new| old.is_same_test(new))?;
+            let difference = Difference::of_tests(old, new);
             Some(Comparison {
                 baseline: baseline.name.clone(),
                 other: other.name.clone(),
@@ -139,7 +160,7 @@ pub fn compare(baseline: &Input, other: &Input, warnings: &mut Warnings) -> Resu
         })
         .collect();
     let only_in = |[one, another]: [&Input; 2]| {
-        let alone = one.tests.iter().filter(|test| !another.tests.iter().any(|twin| is_same(test, twin)));
+        let alone = one.tests.iter().filter(|test| !another.tests.iter().any(|twin| test.is_same_test(twin)));
         let titles: Vec<String> = alone.map(TestResult::title).collect();
         (!titles.is_empty()).then(|| format!("only {} has {}", one.name, titles.join(", ")))
     };

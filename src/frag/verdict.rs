@@ -1,7 +1,7 @@
 //! A scan in one line of plain words.
 
 use super::{FileSummary, FreeSummary};
-use crate::units::{format_bytes, format_count, format_percent, or_unknown};
+use crate::units::{format_bytes, format_count, format_percent};
 
 pub fn verdict(files: Option<&FileSummary>, free: Option<&FreeSummary>) -> String {
     let mut about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);
@@ -31,11 +31,9 @@ fn about_files(files: &FileSummary) -> String {
                 ..=0.5 => "Many",
                 _ => "Most",
             };
-            let (fragmented, data) =
-                (format_count(files.fragmented), or_unknown(files.fragmented_data(), format_percent));
-            format!(
-                "{amount} files are fragmented ({fragmented} of {count}, with {data} of the data, the worst in {most} pieces)"
-            )
+            let data = files.fragmented_data().map(|share| format!(" with {} of the data,", format_percent(share)));
+            let (fragmented, data) = (format_count(files.fragmented), data.unwrap_or_default());
+            format!("{amount} files are fragmented ({fragmented} of {count},{data} the worst in {most} pieces)")
         }
     }
 }

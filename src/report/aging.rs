@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use maud::Markup;
 
-use super::chart::{Axis, Mark, Series, Style, Unit, heat_map, plot};
+use super::chart::{Axis, Mark, Series, Style, heat_map, label, plot};
 use super::layout::{powers_of, share_at, size_axis};
-use super::subjects::Subject;
-use crate::age::Sample;
+use super::subjects::{Moment, Subject};
+use crate::age::{Round, Sample};
 use crate::bench::TestResult;
 use crate::compare::Kind;
 use crate::distinct::distinct;
 use crate::plan::histogram::Histograms;
+use crate::result::Figure;
+use crate::result::figures::{CAPACITY_SHARE, FILL};
+use crate::units::Unit;
 
 /// Only the operations that took the most time get a chart over time.
 const MOST_OPERATIONS: usize = 4;
@@ -28,7 +31,7 @@ enum Along {
 impl Along {
     fn axis(self) -> Axis {
         match self {
-            Self::Time => Axis::linear("time, seconds", Unit::Plain),
+            Self::Time => Axis::linear("time, seconds", Unit::Number),
             Self::Churn => Axis::linear("churn: bytes created or written", Unit::Bytes),
         }
     }
@@ -39,14 +42,14 @@ impl Along {
         title: &str,
         y: &Axis,
         mark: Mark,
-        value: impl Fn(&Sample) -> Option<f64>,
+        value: impl Fn(Moment<'_>) -> Option<f64>,
     ) -> Option<Markup> {
         let place = |sample: &Sample| match self {
             Self::Time => sample.seconds,
             Self::Churn => sample.churn_bytes as f64,
         };
         let series = subjects.iter().map(|subject| {
-            let points = subject.samples().iter().filter_map(|sample| Some((place(sample), value(sample)?)));
+            let points = subject.moments().filter_map(|moment| Some((place(moment.sample), value(moment)?)));
             let mut series = subject.series(mark, points);
             // The samples of a merged result come from several shards.
             series.points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -58,54 +61,36 @@ impl Along {
 }
 
 pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
-    let (share, plain) = (|title| Axis::linear(title, Unit::Share), |title| Axis::linear(title, Unit::Plain));
-    let mut charts = vec![
-        Along::Time.chart(subjects, "Fill over time", &share("fill"), Mark::Line, |sample| sample.fill),
-        Along::Time.chart(
-            subjects,
-            "Operation rate over time",
-            &plain("operations a second"),
-            Mark::Smoothed,
-            |sample| sample.ops_per_s,
-        ),
-        Along::Churn.chart(
-            subjects,
-            "Files fragmented",
-            &share("share of the files sampled"),
-            Mark::Smoothed,
-            |sample| sample.files.as_ref()?.fragmented_share,
-        ),
-        Along::Churn.chart(
-            subjects,
-            "Free-space score",
-            &plain("score, from 0 (long runs) to 100"),
-            Mark::Smoothed,
-            |sample| sample.free.as_ref()?.score,
-        ),
-    ];
+    let mut charts = Vec::new();
+    for (key, title, along, mark) in [
+        (FILL, "Fill over time", Along::Time, Mark::Line),
+        (CAPACITY_SHARE, "Share of --capacity over time", Along::Time, Mark::Line),
+        ("ops_per_s", "Operation rate over time", Along::Time, Mark::Smoothed),
+        ("files.fragmented_share", "Files fragmented", Along::Churn, Mark::Smoothed),
+        ("free.score", "Free-space score", Along::Churn, Mark::Smoothed),
+    ] {
+        let Some(figure) = Figure::find(key) else { continue };
+        let y = Axis::linear(&figure.in_words(), figure.unit);
+        charts.push(along.chart(subjects, title, &y, mark, |moment| figure.value_in(moment.figures)));
+    }
     let samples = || subjects.iter().flat_map(|subject| subject.samples());
     for title in distinct(samples().filter_map(|sample| sample.bench.as_ref()).flatten().map(TestResult::title)) {
         let rate =
-            |sample: &Sample| Some(sample.bench.as_ref()?.iter().find(|test| test.title() == title)?.median_mib_per_s);
-        charts.push(Along::Churn.chart(
-            subjects,
-            &format!("As it ages: {title}"),
-            &plain("throughput, MiB/s"),
-            Mark::Smoothed,
-            rate,
-        ));
+            |moment: Moment<'_>| moment.sample.bench.as_ref()?.iter().find(|test| test.title() == title)?.median();
+        let y = Axis::linear("throughput, MiB/s", Unit::MibPerS);
+        charts.push(Along::Churn.chart(subjects, &format!("As it ages: {title}"), &y, Mark::Smoothed, rate));
     }
     charts.push(write_cost(subjects));
     for operation in costliest_operations(subjects) {
-        let (title, y) = (format!("Latency over time: {operation}"), Axis::log("mean latency", Unit::Nanos));
-        charts.push(Along::Time.chart(subjects, &title, &y, Mark::Smoothed, |sample| {
-            Some(sample.latency.get(operation)?.mean_ns? as f64)
+        let (title, y) = (format!("Latency over time: {operation}"), Axis::log("mean latency", Unit::Nanoseconds));
+        charts.push(Along::Time.chart(subjects, &title, &y, Mark::Smoothed, |moment| {
+            Some(moment.sample.latency.get(operation)?.mean_ns? as f64)
         }));
     }
     charts.extend(free_space_over_time(subjects));
     let histograms = [
         ("size", "file size", Unit::Bytes),
-        ("depth", "directories above the file", Unit::Plain),
+        ("depth", "directories above the file", Unit::Number),
         ("age", "age up to this share of the run", Unit::Share),
     ];
     charts.extend(
@@ -135,13 +120,11 @@ fn costliest_operations<'a>(subjects: &[&'a Subject]) -> Vec<&'a str> {
 
 fn write_cost(subjects: &[&Subject]) -> Option<Markup> {
     let series = subjects.iter().filter_map(|subject| {
-        let rounds = subject.aging()?.history.rounds.iter();
-        let costs = rounds
-            .map(|round| (round.mark as f64, round.write_seconds * crate::units::GIB as f64 / round.bytes as f64));
-        Some(subject.series(Mark::Smoothed, costs))
+        let rates = Round::write_rates(&subject.aging()?.history.rounds);
+        Some(subject.series(Mark::Smoothed, rates.into_iter().map(|(mark, rate)| (mark as f64, 1024.0 / rate))))
     });
-    let (x, y) = (Axis::linear("round", Unit::Plain), Axis::linear("seconds a GiB written", Unit::Plain));
-    plot("Write cost by round", "A dot a round, and a smoothed line.", &x, &y, series)
+    let (x, y) = (Axis::linear("round", Unit::Number), Axis::linear("seconds a GiB written", Unit::Number));
+    plot("Write cost by round", "A dot a whole round, and a smoothed line.", &x, &y, series)
 }
 
 /// A heat map for each subject, all with the same rows.
@@ -185,7 +168,7 @@ fn against_profile<'a>(
                     rows.iter().enumerate().filter_map(|(index, row)| Some((index as f64, row.got?))),
                 ))
             });
-        let names = wanted.iter().map(|&(bound, _)| unit.format(bound));
+        let names = wanted.iter().map(|&(bound, _)| label(unit, bound));
         let (x, y) =
             (Axis::categories(axis_title, names.collect()), Axis::linear("share of the live files", Unit::Share));
         plot(&format!("Profile against outcome: {name}"), "", &x, &y, std::iter::once(profile).chain(outcomes))

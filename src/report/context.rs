@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::subjects::Collection;
 use crate::distinct::distinct;
 use crate::result::{Code, Env, Warning};
+use crate::units::or_unknown;
 
 const MOST_NAMED: usize = 4;
 
@@ -27,10 +28,8 @@ fn machine(env: &Env) -> String {
     format!("Host {host}, Linux {kernel}, {cpus}{cpu}, fsage {version}")
 }
 
-/// The filesystem and its options. A scan mounts an image read-only, which makes it no other setup.
 fn mount_of(env: &Env) -> (&str, String) {
-    let options = known(&env.mount_options).split(',').filter(|option| !["ro", "rw"].contains(option));
-    (known(&env.filesystem), options.collect::<Vec<_>>().join(", "))
+    (known(&env.filesystem), or_unknown(env.options_that_matter(), |options| options.join(", ")))
 }
 
 pub fn environment(all: &Collection) -> Markup {

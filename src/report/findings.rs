@@ -7,8 +7,9 @@ use super::subjects::{Collection, Subject};
 use crate::age::Stopped;
 use crate::compare::{self, Comparison, Input, Kind};
 use crate::distinct::distinct;
+use crate::result::figures::{FILL, SECONDS};
 use crate::result::{Code, Warnings};
-use crate::units::{format_bytes, format_count, format_percent, format_seconds};
+use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 
 /// Tests named in one sentence.
 const MOST_NAMED: usize = 4;
@@ -99,7 +100,7 @@ fn some_of(mut parts: Vec<String>) -> Vec<String> {
 fn about_throughput(subject: &Subject) -> Option<String> {
     subject.bench.as_ref()?;
     let medians =
-        subject.tests().iter().map(|test| format!("{} MiB/s for {}", number(test.median_mib_per_s), test.title()));
+        subject.tests().iter().map(|test| format!("{} MiB/s for {}", or_unknown(test.median(), number), test.title()));
     Some(match some_of(medians.collect()) {
         medians if medians.is_empty() => "no test finished.".to_owned(),
         medians => format!("the median is {}.", medians.join("; ")),
@@ -111,8 +112,10 @@ fn about_layout(subject: &Subject) -> Option<String> {
         return None;
     }
     let mut text = crate::frag::verdict(subject.files(), subject.free());
-    if let Some(estimate) = subject.scan().and_then(|scan| scan.disk_estimate.as_ref()) {
-        let speed = format_percent(estimate.relative_speed);
+    if subject.frag.is_none() && subject.aging()?.files_sampled().is_some() {
+        text = format!("In a sample of its {} files: {text}", format_count(subject.aging()?.live_files));
+    }
+    if let Some(speed) = subject.figure("disk_estimate.relative_speed").map(format_percent) {
         text += &format!(" A hard disk would read it at an estimated {speed} of contiguous speed.");
     }
     if subject.scan().is_some_and(|scan| !scan.complete && scan.files.is_some()) {
@@ -125,11 +128,16 @@ fn about_aging(subject: &Subject) -> Option<String> {
     let run = subject.aging()?;
     let (operations, churn, files) =
         (format_count(run.ops), format_bytes(run.churn_bytes), format_count(run.live_files));
-    let fill = run.fill.measured.map(|fill| format!(" at {} full", format_percent(fill))).unwrap_or_default();
+    let fill = subject
+        .input(Kind::Age)
+        .and_then(|input| input.figures.get(FILL))
+        .copied()
+        .map(|fill| format!(" at {} full", format_percent(fill)))
+        .unwrap_or_default();
     let mut text = if run.options.dry_run {
         format!("a dry run planned {operations} operations, which would churn {churn} and leave {files} files.")
     } else {
-        let time = format_seconds(run.history.seconds);
+        let time = or_unknown(subject.figure(SECONDS), format_seconds);
         format!("{operations} operations churned {churn} in {time}, and left {files} files{fill}.")
     };
     if run.stopped != Stopped::Finished {

@@ -3,10 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{Markup, html};
 
-use super::chart::{Axis, Mark, Unit, figure, plot, swatch};
+use super::chart::{Axis, Mark, figure, plot, swatch};
 use super::subjects::Subject;
 use crate::frag::{Bucket, FileSummary, group_name};
-use crate::units::format_bytes;
+use crate::units::{Unit, format_bytes};
 
 /// More histograms than this are drawn as lines.
 const MOST_BARS: usize = 4;
@@ -32,7 +32,7 @@ fn fragments_a_file(subjects: &[&Subject]) -> Option<Markup> {
         let counts = groups(subject).into_iter().enumerate();
         subject.series(Mark::Bars, counts.map(|(group, files)| (group as f64, files as f64)))
     });
-    let (x, y) = (Axis::categories("fragments in the file", names.collect()), Axis::log("files", Unit::Plain));
+    let (x, y) = (Axis::categories("fragments in the file", names.collect()), Axis::log("files", Unit::Number));
     plot("Fragments a file", "", &x, &y, series)
 }
 

@@ -12,7 +12,7 @@ mod timing;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::result::Saved;
+use crate::result::{Figure, Saved, Values};
 use findings::Findings;
 use subjects::{Collection, Subject};
 
@@ -25,8 +25,9 @@ const FINDINGS_IN_VIEW: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Lead {
     pub findings: Vec<String>,
-    pub header: Vec<String>,
-    pub rows: Vec<Vec<String>>,
+    pub columns: Vec<Figure>,
+    /// Each with its label.
+    pub rows: Vec<(String, Values)>,
 }
 
 /// Each result comes with a name, for when it has no label.

@@ -6,11 +6,11 @@ use serde::de::IgnoredAny;
 use super::chart::{Mark, STYLES, Series, Style};
 use crate::age::{AgeBody, Sample};
 use crate::bench::{BenchBody, TestResult};
-use crate::compare::{CompareBody, Input, Kind};
+use crate::compare::{CompareBody, Input, Kind, tests_of};
 use crate::distinct::distinct;
 use crate::frag::{FileSummary, FreeSummary, Scan};
 use crate::latency::{Latencies, Recorder};
-use crate::result::{Code, RunResult, Saved};
+use crate::result::{Code, RunResult, Saved, Values, figures};
 use crate::text::printable;
 
 /// `ext4` of `ext4 / aged`, and empty for a label of one part.
@@ -29,11 +29,28 @@ pub struct Subject {
     pub bench: Option<RunResult<BenchBody>>,
     /// The same results as `compare` reads them, but for those that hold no measurement.
     inputs: Vec<Input>,
+    /// One for each sample of the aging.
+    sampled: Vec<Values>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub sample: &'a Sample,
+    pub figures: &'a Values,
 }
 
 impl Subject {
     pub fn input(&self, kind: Kind) -> Option<&Input> {
         self.inputs.iter().find(|input| input.kind == kind)
+    }
+
+    /// A scan's, or else that at the end of the aging.
+    pub fn figure(&self, key: &str) -> Option<f64> {
+        [Kind::Frag, Kind::Age].into_iter().find_map(|kind| self.input(kind)?.figures.get(key).copied())
+    }
+
+    pub fn moments(&self) -> impl Iterator<Item = Moment<'_>> {
+        self.samples().iter().zip(&self.sampled).map(|(sample, figures)| Moment { sample, figures })
     }
 
     pub fn scan(&self) -> Option<&Scan> {
@@ -94,9 +111,7 @@ impl Collection {
             let label = source.label.as_deref().filter(|label| !label.trim().is_empty());
             let label = printable(label.unwrap_or(fallback));
             let kind = match saved.command.as_str() {
-                "age" | "replay" | "merge" => Some(Kind::Age),
-                "frag" => Some(Kind::Frag),
-                "bench" => Some(Kind::Bench),
+                _ if Kind::of(saved).is_some() => Kind::of(saved),
                 "compare" => None,
                 // A study's folder holds these among the results that have charts.
                 "treatment" => {
@@ -142,9 +157,13 @@ impl Collection {
         });
         let subject = &mut self.subjects[index];
         match kind {
-            Kind::Age => subject.age = Some(saved.decode()?),
+            Kind::Age => {
+                let has_capacity = subject.age.insert(saved.decode()?).body.options.capacity.is_some();
+                let samples = saved.json["samples"].as_array().into_iter().flatten();
+                subject.sampled = samples.map(|sample| figures::of_sample(sample, has_capacity)).collect();
+            }
             Kind::Frag => subject.frag = Some(saved.decode()?),
-            Kind::Bench => subject.bench = Some(saved.decode()?),
+            Kind::Bench => subject.bench.insert(saved.decode()?).body.tests = tests_of(saved)?,
         }
         subject.inputs.extend(Input::from_saved(&name, saved));
         Ok(name)
@@ -160,7 +179,7 @@ impl Collection {
         if [&bench.latency, &further.latency].into_iter().all(|saved| latencies.absorb_saved(saved).is_ok()) {
             bench.latency = latencies.summary();
         }
-        bench.body.tests.extend(further.body.tests);
+        bench.body.tests.extend(tests_of(saved)?);
         for input in inputs.iter_mut().filter(|input| input.kind == Kind::Bench) {
             input.tests.clone_from(&bench.body.tests);
         }

@@ -7,57 +7,33 @@ use super::Lead;
 use super::chart::number;
 use super::subjects::{Collection, Subject, group_of};
 use crate::bench::TestResult;
-use crate::compare::figures::Unit;
-use crate::compare::{CompareBody, Difference, Verdict};
+use crate::compare::{CompareBody, Difference, SideBySide, Verdict};
 use crate::distinct::distinct;
-use crate::units::or_unknown;
+use crate::result::Figure;
+use crate::units::{Unit, or_unknown};
 
 /// More tests than this go on in another table, which repeats the layout figures.
 const TESTS_A_TABLE: usize = 6;
-const RATE_SUFFIX: &str = " MiB/s";
 const RATE_UNIT: &str = ", MiB/s";
 
-struct Column {
-    title: &'static str,
-    unit: Unit,
-    value: fn(&Subject) -> Option<f64>,
-}
-
-const LAYOUT: [Column; 6] = [
-    Column { title: "files fragmented", unit: Unit::Share, value: |subject| subject.files()?.fragmented_share },
-    Column { title: "data in those files", unit: Unit::Share, value: |subject| subject.files()?.fragmented_data() },
-    Column { title: "fragments a file", unit: Unit::Number, value: |subject| subject.files()?.mean_fragments },
-    Column { title: "layout score", unit: Unit::Number, value: |subject| subject.files()?.layout_score },
-    Column { title: "free-space score", unit: Unit::Number, value: |subject| subject.free()?.score },
-    Column {
-        title: "hard-disk speed (estimate)",
-        unit: Unit::Share,
-        value: |subject| Some(subject.scan()?.disk_estimate.as_ref()?.relative_speed),
-    },
+const LAYOUT: [&str; 6] = [
+    "files.fragmented_share",
+    "files.fragmented_data",
+    "files.mean_fragments",
+    "files.layout_score",
+    "free.score",
+    "disk_estimate.relative_speed",
 ];
 
 pub fn lead(lead: &Lead) -> Markup {
-    let is_words = |column: usize| {
-        let is_figure = |cell: &String| cell.starts_with(|first: char| first.is_ascii_digit() || "+-".contains(first));
-        !lead.rows.iter().filter_map(|row| row.get(column)).any(is_figure)
-    };
-    // With the unit in the header, a table of many rates still fits the page.
-    let is_rate =
-        |column: usize| lead.rows.iter().filter_map(|row| row.get(column)).any(|cell| cell.ends_with(RATE_SUFFIX));
-    let group = |row: &[String]| row.first().map(|label| group_of(label).to_owned());
-    let share = |cell: &str| Some(cell.strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
     html! {
         div.scroll { table #summary {
-            thead { tr {
-                @for (column, title) in lead.header.iter().enumerate() { th.words[is_words(column)] { (title) @if is_rate(column) { (RATE_UNIT) } } }
-            } }
-            @for rows in lead.rows.chunk_by(|row, next| group(row) == group(next)) { tbody {
-                @for row in rows { tr { @for (column, cell) in row.iter().enumerate() {
-                    @match share(cell) {
-                        Some(share) => (share_cell(share, cell)),
-                        None => td.words[is_words(column)] { (cell.trim_end_matches(RATE_SUFFIX)) },
-                    }
-                } } }
+            thead { tr { th {} @for figure in &lead.columns { (heading(figure)) } } }
+            @for rows in lead.rows.chunk_by(|row, next| group_of(&row.0) == group_of(&next.0)) { tbody {
+                @for (label, values) in rows { tr {
+                    td.words { (label) }
+                    @for figure in &lead.columns { (cell(figure.unit, figure.value_in(values))) }
+                } }
             } }
         } }
         p.note { "Rates are medians, and two may differ by chance: the findings name only the differences that were shown." }
@@ -66,8 +42,8 @@ pub fn lead(lead: &Lead) -> Markup {
 
 /// A row a subject, with its layout beside its timings.
 pub fn overview(all: &Collection) -> Markup {
-    let is_known = |column: &&Column| all.subjects.iter().any(|subject| (column.value)(subject).is_some());
-    let layout: Vec<&Column> = LAYOUT.iter().filter(is_known).collect();
+    let is_known = |key: &&str| all.subjects.iter().any(|subject| subject.figure(key).is_some());
+    let layout: Vec<Figure> = LAYOUT.into_iter().filter(is_known).filter_map(Figure::find).collect();
     let tests = distinct(all.subjects.iter().flat_map(Subject::tests).map(TestResult::title));
     html! {
         @if tests.is_empty() && !layout.is_empty() { (overview_table(all, &layout, &[])) }
@@ -89,31 +65,36 @@ pub fn overview(all: &Collection) -> Markup {
     }
 }
 
-fn overview_table(all: &Collection, layout: &[&Column], tests: &[String]) -> Markup {
+fn overview_table(all: &Collection, layout: &[Figure], tests: &[String]) -> Markup {
     html! {
         div.scroll { table.overview {
             thead { tr {
                 th { "result" }
-                @for column in layout { th { (column.title) } }
+                @for figure in layout { (heading(figure)) }
                 @for title in tests { th { (title) (RATE_UNIT) } }
             } }
             @for group in all.groups() { tbody { @for subject in group { tr {
                 th { (subject.name) }
-                @for column in layout { (layout_cell(column.unit, (column.value)(subject))) }
+                @for figure in layout { (cell(figure.unit, subject.figure(&figure.key))) }
                 @for title in tests { (rate_cell(group, subject, title)) }
             } } } }
         } }
     }
 }
 
-fn share_cell(share: f64, text: &str) -> Markup {
-    html! { td { (text) span.bar style={ "--share:" ((share.clamp(0.0, 1.0) * 100.0).round()) "%" } {} } }
+/// With the unit in the header, a table of many rates still fits the page.
+fn heading(figure: &Figure) -> Markup {
+    let hint = figure.better.map(|better| format!("{better} is better"));
+    html! { th title=[hint] { (figure.title) @if figure.unit == Unit::MibPerS { (RATE_UNIT) } } }
 }
 
-fn layout_cell(unit: Unit, value: Option<f64>) -> Markup {
+fn cell(unit: Unit, value: Option<f64>) -> Markup {
     html! {
         @match value {
-            Some(share) if unit == Unit::Share => (share_cell(share, &unit.format(share))),
+            Some(share) if unit == Unit::Share => td {
+                (unit.format(share)) span.bar style={ "--share:" ((share.clamp(0.0, 1.0) * 100.0).round()) "%" } {}
+            },
+            Some(rate) if unit == Unit::MibPerS => td { (number(rate)) },
             Some(value) => td { (unit.format(value)) },
             None => td title="not measured" { "–" },
         }
@@ -121,16 +102,16 @@ fn layout_cell(unit: Unit, value: Option<f64>) -> Markup {
 }
 
 fn rate_cell(group: &[Subject], subject: &Subject, title: &str) -> Markup {
-    let Some(test) = subject.test(title) else { return html! { td title="not measured" { "–" } } };
+    let Some(test) = subject.test(title) else { return cell(Unit::MibPerS, None) };
     let mut measured = group.iter().filter_map(|other| other.test(title));
     let baseline = measured.next().filter(|_| measured.next().is_some());
     html! {
         td {
-            (number(test.median_mib_per_s))
+            (or_unknown(test.median(), number))
             @if !test.warnings.is_empty() { a href="#warnings" title=(test.warnings.iter().join(", ")) { "*" } }
             @match baseline {
                 Some(baseline) if std::ptr::eq(baseline, test) => small { "baseline" },
-                Some(baseline) => (change(&Difference::between(&baseline.mib_per_s, &test.mib_per_s))),
+                Some(baseline) => (change(&Difference::of_tests(baseline, test))),
                 None => {}
             }
         }
@@ -142,6 +123,7 @@ fn change(difference: &Difference) -> Markup {
         @match difference.claim() {
             Some(claim) => small.shown { (claim) },
             None if difference.verdict == Verdict::TooFewRepeats => small { "too few repeats" },
+            None if difference.verdict == Verdict::NotComparable => small { (or_unknown(difference.ratio, number)) "x, no verdict" },
             None => small { "no change shown" },
         }
     }
@@ -175,9 +157,9 @@ pub fn comparison(body: &CompareBody) -> Markup {
         @if !body.figures.is_empty() {
             details open[body.comparisons.is_empty()] { summary { "Figures side by side" } div.scroll { table {
                 thead { tr { th { "figure" } @for name in &body.options.results { th { (name) } } } }
-                tbody { @for figure in &body.figures { tr {
+                tbody { @for SideBySide { figure, values } in &body.figures { tr {
                     th { (figure.title) }
-                    @for &value in &figure.values { td { (or_unknown(value, |value| figure.unit.format(value))) } }
+                    @for &value in values { td { (or_unknown(value, |value| figure.unit.format(value))) } }
                 } } }
             } } }
         }

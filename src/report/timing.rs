@@ -2,12 +2,13 @@
 
 use maud::Markup;
 
-use super::chart::{Axis, Mark, Row, Spread, Style, Unit, plot, row_chart};
+use super::chart::{Axis, Mark, Row, Spread, Style, plot, row_chart};
 use super::subjects::Subject;
 use crate::bench::TestResult;
 use crate::compare::{CompareBody, Kind};
 use crate::distinct::distinct;
 use crate::latency::LatencySummary;
+use crate::units::Unit;
 
 /// Fewer have no percentiles worth drawing.
 const FEWEST_OPERATIONS: u64 = 20;
@@ -35,7 +36,7 @@ pub fn throughput(subjects: &[&Subject]) -> Vec<Markup> {
         };
         let rows: Vec<Row> = subjects.iter().filter_map(row).collect();
         let note = "Median, quartiles and range of the repeats.";
-        row_chart(title, note, &Axis::linear("throughput, MiB/s", Unit::Plain), None, &rows)
+        row_chart(title, note, &Axis::linear("throughput, MiB/s", Unit::Number), None, &rows)
     };
     test_titles(subjects).iter().filter_map(chart).collect()
 }
@@ -48,7 +49,7 @@ pub fn ratios(body: &CompareBody) -> Vec<Markup> {
             Some(Row { name: one.title(), style: Style(index), spread })
         });
         let (note, axis) =
-            ("With 95% intervals. Left of the line is slower.", Axis::log("ratio of median rates", Unit::Plain));
+            ("With 95% intervals. Left of the line is slower.", Axis::log("ratio of median rates", Unit::Number));
         row_chart(&format!("{other} against {baseline}"), note, &axis, Some(1.0), &rows.collect::<Vec<_>>())
     };
     let pairs = distinct(body.comparisons.iter().map(|one| (&one.other, &one.baseline)));
@@ -78,10 +79,10 @@ fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Markup> {
         });
         let note = if kind == Kind::Bench { "Over all tests and block sizes." } else { "" };
         plot(
-            &format!("Latency percentiles: {operation}, in {}", kind.name()),
+            &format!("Latency percentiles: {operation}, in {kind}"),
             note,
             &x,
-            &Axis::log("latency", Unit::Nanos),
+            &Axis::log("latency", Unit::Nanoseconds),
             series,
         )
     };
@@ -104,6 +105,6 @@ fn seek_plot(subjects: &[&Subject], title: &str) -> Option<Markup> {
         let seeks = subject.test(title)?.seeks.as_ref()?;
         Some(subject.series(Mark::Dots, seeks.series.iter().map(|request| (request.seconds, request.offset as f64))))
     });
-    let (x, y) = (Axis::linear("time, seconds", Unit::Plain), Axis::linear("offset on the device", Unit::Bytes));
+    let (x, y) = (Axis::linear("time, seconds", Unit::Number), Axis::linear("offset on the device", Unit::Bytes));
     plot(&format!("Seek plot: {title}"), "Requests of the first repeat. An unbroken line has no seeks.", &x, &y, series)
 }

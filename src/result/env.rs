@@ -18,6 +18,8 @@ pub struct Env {
     pub cpus: Option<usize>,
     pub filesystem: Option<String>,
     pub mount_options: Option<String>,
+    /// Those of the directory that change how files are stored, in `chattr`'s letters.
+    pub attributes: Option<String>,
     pub device: Option<String>,
 }
 
@@ -40,14 +42,23 @@ impl Env {
 
     /// The machine, and the filesystem that holds `file`.
     pub fn of(file: impl AsFd) -> Self {
-        let Some(mount) = crate::mounts::containing(file) else {
+        let Some(mount) = crate::mounts::containing(&file) else {
             return Self::of_machine();
         };
         Self {
             filesystem: Some(mount.filesystem),
             mount_options: Some(mount.options),
+            attributes: crate::sys::attributes(&file).ok(),
             device: Some(encode_path(mount.source)),
             ..Self::of_machine()
         }
+    }
+
+    /// The mount options that could move a figure. A scan mounts an image read-only, which makes it no other setup.
+    pub fn options_that_matter(&self) -> Option<Vec<&str>> {
+        const IDLE: [&str; 10] =
+            ["ro", "rw", "nosuid", "nodev", "noexec", "nouuid", "norecovery", "seclabel", "subvol", "subvolid"];
+        let options = self.mount_options.as_ref()?.split(',');
+        Some(options.filter(|option| !IDLE.contains(&option.split('=').next().unwrap_or(option))).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! The versioned result format: what every command's JSON has in common.
 
 mod env;
+pub mod figures;
 mod warning;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use crate::latency::Latencies;
 use crate::text::show;
 use crate::units::GIB;
 pub use env::Env;
+pub use figures::{Figure, Values};
 pub use warning::{Code, Warning, Warnings};
 
 pub const FORMAT_VERSION: u64 = 1;
@@ -59,8 +61,10 @@ impl<Body: Serialize> RunResult<Body> {
 /// A saved result whose version is known to be readable.
 pub struct Saved {
     pub command: String,
+    /// `fsage`, or the program whose output was turned into this.
+    pub program: &'static str,
     name: String,
-    json: serde_json::Value,
+    pub json: serde_json::Value,
 }
 
 impl Saved {
@@ -73,7 +77,7 @@ impl Saved {
             serde_json::from_str(text).map_err(|error| bad_input!("{name} is not an fsage result: {error}"))?;
         match (json["format_version"].as_u64(), json["command"].as_str()) {
             (Some(1..=FORMAT_VERSION), Some(command)) => {
-                Ok(Self { command: command.to_owned(), name: name.to_owned(), json })
+                Ok(Self { command: command.to_owned(), program: "fsage", name: name.to_owned(), json })
             }
             (Some(version), _) if version > FORMAT_VERSION => {
                 refuse!(
@@ -82,6 +86,16 @@ impl Saved {
             }
             _ => refuse!("{name} is not an fsage result: it lacks format_version or command"),
         }
+    }
+
+    /// Another program's measurements, as the `command` of fsage that comes nearest would give them.
+    pub fn imported(name: &str, program: &'static str, result: &RunResult<serde_json::Value>) -> Result<Self> {
+        Ok(Self {
+            command: result.command.clone(),
+            program,
+            name: name.to_owned(),
+            json: serde_json::to_value(result)?,
+        })
     }
 
     pub fn decode<Body: DeserializeOwned>(&self) -> Result<RunResult<Body>> {

@@ -3,8 +3,8 @@
 use super::plan::{Case, Plan};
 use super::rates::{self, RateComparison};
 use super::summary::Row;
-use crate::compare::figures::{Unit, layout_changes};
-use crate::units::{format_percent, format_seconds};
+use crate::compare::layout_changes;
+use crate::units::{Unit, format_percent, format_seconds};
 
 /// A change in the free-space score, which runs from 0 to 100, that is worth a verdict.
 const NOTABLE_SCORE: f64 = 2.0;

@@ -11,8 +11,9 @@ use super::file::{Document, Source, items_of};
 use super::matrix::{self, Matrix};
 use super::settings::Settings;
 use super::step::{self, Step};
-use super::summary::Column;
+use super::summary::{column_named, usual_columns};
 use crate::profile::{self, Churn, Profile, parse_fill, whole};
+use crate::result::Figure;
 use crate::text::{hex, printable};
 use crate::units::parse_nonzero_size;
 
@@ -68,7 +69,7 @@ pub struct Plan {
     pub source: Source,
     pub assignments: Vec<String>,
     pub description: String,
-    pub columns: Vec<Column>,
+    pub columns: Vec<Figure>,
     /// Whether a state is set against the same state of another case, in place of its own case's last.
     pub compares_cases: bool,
     pub cases: Vec<Case>,
@@ -93,8 +94,8 @@ impl Plan {
             _ => Err(format!("'{text}' is neither states nor cases")),
         })?;
         let columns = match top.find("columns") {
-            Some(list) => items_of(&list).iter().map(|item| item.parse(Column::named)).collect::<Result<_>>()?,
-            None => Column::usual(),
+            Some(list) => items_of(&list).iter().map(|item| item.parse(column_named)).collect::<Result<_>>()?,
+            None => usual_columns(),
         };
         let mut cases: Vec<Case> = Vec::new();
         let matrix = matrix::expand(&document, assignments)?;

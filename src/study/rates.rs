@@ -1,8 +1,9 @@
 //! Whether two rows differ in speed, with all their timed tests judged together.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::summary::Row;
+use super::summary::{Rate, Row};
 use crate::compare::Difference;
 use crate::stats::{self, SIGNIFICANCE};
 
@@ -24,20 +25,22 @@ pub struct RateComparison {
 }
 
 pub fn compare(baseline: &Row, row: &Row) -> Vec<RateComparison> {
-    let mut compared: Vec<RateComparison> = (row.rates.iter().filter(|rate| rate.comparable))
+    let has_repeats = |rate: &&Rate| rate.comparable || !rate.tainted_by.is_empty();
+    let (mut compared, unjudged): (Vec<RateComparison>, Vec<_>) = (row.rates.iter().filter(has_repeats))
         .filter_map(|rate| {
-            let old = baseline.rates.iter().find(|old| old.key == rate.key && old.comparable)?;
+            let old = baseline.rates.iter().filter(has_repeats).find(|old| old.key == rate.key)?;
+            let tainted_by = old.tainted_by.iter().chain(&rate.tainted_by);
             Some(RateComparison {
                 baseline: baseline.label.clone(),
                 other: row.label.clone(),
                 key: rate.key.clone(),
                 title: rate.title.clone(),
-                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s),
+                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s, tainted_by),
                 claimed: false,
                 repeats_needed: None,
             })
         })
-        .collect();
+        .partition(|one| one.difference.tainted_by.is_empty());
     // With ties, the normal approximation can go below what so few repeats allow.
     let least: Vec<f64> = compared.iter().map(|one| least_p(one.difference.repeats)).collect();
     let p_values: Vec<f64> = compared
@@ -52,6 +55,7 @@ pub fn compare(baseline: &Row, row: &Row) -> Vec<RateComparison> {
         let [a, b] = one.difference.repeats;
         one.repeats_needed = (!holm(&at_best)[index]).then(|| repeats_for(p_values.len(), a.min(b) + 1));
     }
+    compared.extend(unjudged);
     compared
 }
 
@@ -76,7 +80,10 @@ fn repeats_for(tests: usize, least: usize) -> usize {
 }
 
 /// Each sentence starts with a space.
-pub fn sentences(compared: &[RateComparison]) -> String {
+pub fn sentences(all: &[RateComparison]) -> String {
+    let (compared, tainted) = all.split_at(all.partition_point(|one| one.difference.tainted_by.is_empty()));
+    let unjudged =
+        tainted.iter().filter_map(|one| Some(format!(" For {}, {}.", one.title, one.difference.unjudged()?))).join("");
     let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
         .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
         .collect();
@@ -88,7 +95,7 @@ pub fn sentences(compared: &[RateComparison]) -> String {
         (_, 0) => format!(" Timed: {}.", claims.join(", ")),
         (_, rest) => format!(" Timed: {}; no difference was shown in {rest} more.", claims.join(", ")),
     };
-    judged + &too_few_repeats(&open, compared.len()).unwrap_or_default()
+    judged + &too_few_repeats(&open, compared.len()).unwrap_or_default() + &unjudged
 }
 
 fn too_few_repeats(open: &[&RateComparison], tests: usize) -> Option<String> {
@@ -115,7 +122,7 @@ fn too_few_repeats(open: &[&RateComparison], tests: usize) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::study::summary::Rate;
+    use crate::result::Code;
     use crate::study::{BUILT_IN, Source, file::Document, file::text_of};
 
     /// The first test runs at `share` of its earlier rate, and the others as before.
@@ -128,6 +135,7 @@ mod tests {
                     .map(|repeat| (1000.0 + repeat as f64 + offset) * if test == 0 { share } else { 1.0 })
                     .collect(),
                 comparable,
+                tainted_by: if comparable { Vec::new() } else { vec![Code::ReadsCached] },
             };
             Row { rates: (0..tests).map(rate).collect(), ..Row::default() }
         };
@@ -146,7 +154,10 @@ mod tests {
         assert_eq!(said(1, 4, 0.5, true), " Timed: read 0 is 50% slower.");
         assert_eq!(said(6, 5, 0.5, true), " Timed: read 0 is 50% slower; no difference was shown in 5 more.");
         assert_eq!(said(6, 5, 1.0, true), " No difference in speed was shown.");
-        assert_eq!(said(1, 4, 0.5, false), "");
+        assert_eq!(
+            said(1, 4, 0.5, false),
+            " For read 0, the ratio is 0.50, with no verdict, as a rate was not the device's (reads_cached)."
+        );
     }
 
     #[test]

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::findings;
 use super::folder::{Folder, REPORT, SUMMARY_JSON};
@@ -10,21 +9,20 @@ use super::plan::{Case, Plan};
 use super::rates::RateComparison;
 use super::step::Action;
 use super::treatment::{Treated, Treatment};
+use crate::age::{AgeBody, Round};
 use crate::bench::TestResult;
 use crate::bench::summary::median;
 use crate::compare::Input;
-use crate::compare::figures::{self, Unit, Values};
 use crate::distinct::distinct;
 use crate::report::{self, Lead};
+use crate::result::figures::{self, Better, FILL, Figure, SECONDS, SPACE_SAVED, Values};
 use crate::result::{Code, Env, RunResult, Saved, Warning, Warnings};
-use crate::units::{MIB, format_bytes};
+use crate::units::{Unit, format_bytes};
 
 /// Stands for a column for each timed test.
 const RATES: &str = "rates";
-const SECONDS: &str = "seconds";
-const SPACE_SAVED: &str = "space_saved";
 const USUAL_COLUMNS: [&str; 8] = [
-    "fill",
+    FILL,
     "files.fragmented_share",
     "files.mean_fragments",
     "free.score",
@@ -34,29 +32,20 @@ const USUAL_COLUMNS: [&str; 8] = [
     RATES,
 ];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Column {
-    pub key: String,
-    pub title: String,
-    pub unit: Unit,
+pub fn column_named(key: &str) -> Result<Figure, String> {
+    if key == RATES {
+        return Ok(rate_column(RATES, ""));
+    }
+    Figure::find(key)
+        .ok_or_else(|| format!("'{key}' is not a figure such as {} or latency.create.p99_ns", USUAL_COLUMNS.join(", ")))
 }
 
-impl Column {
-    pub fn named(key: &str) -> Result<Self, String> {
-        let (title, unit) = match key {
-            RATES => (String::new(), Unit::MibPerS),
-            SECONDS => ("time taken".to_owned(), Unit::Seconds),
-            SPACE_SAVED => ("space saved".to_owned(), Unit::Share),
-            _ => figures::describe(key).ok_or_else(|| {
-                format!("'{key}' is not a figure such as {} or latency.create.p99_ns", USUAL_COLUMNS.join(", "))
-            })?,
-        };
-        Ok(Self { key: key.to_owned(), title, unit })
-    }
+pub fn usual_columns() -> Vec<Figure> {
+    USUAL_COLUMNS.iter().filter_map(|key| column_named(key).ok()).collect()
+}
 
-    pub fn usual() -> Vec<Self> {
-        USUAL_COLUMNS.iter().filter_map(|key| Self::named(key).ok()).collect()
-    }
+fn rate_column(key: &str, title: &str) -> Figure {
+    Figure::new(key.to_owned(), title.to_owned(), Unit::MibPerS, Better::Higher)
 }
 
 /// One timed test, with its repeats.
@@ -68,6 +57,9 @@ pub struct Rate {
     pub mib_per_s: Vec<f64>,
     /// Whether the repeats are independent, and their data came from the device.
     pub comparable: bool,
+    /// The warnings that say that it did not.
+    #[serde(default)]
+    pub tainted_by: Vec<Code>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -110,7 +102,7 @@ pub struct Summary {
     /// Whether every step of every case is finished.
     pub complete: bool,
     pub findings: Vec<String>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<Figure>,
     pub rows: Vec<Row>,
     pub comparisons: Vec<RateComparison>,
 }
@@ -121,17 +113,12 @@ impl Summary {
         if self.description.is_empty() { name.clone() } else { format!("{name}: {}", self.description) }
     }
 
-    /// The header and rows as people read them, with the columns that `wanted` picks. Rows without any are left out.
-    pub fn table(&self, wanted: impl Fn(&Column) -> bool) -> (Vec<String>, Vec<Vec<String>>) {
-        let columns: Vec<&Column> = self.columns.iter().filter(|column| wanted(column)).collect();
-        let header = std::iter::once(String::new()).chain(columns.iter().map(|column| column.title.clone()));
-        let rows = self.rows.iter().filter(|row| columns.iter().any(|column| row.figures.contains_key(&column.key)));
-        let cells = |row: &Row| {
-            let cell =
-                |column: &&Column| row.figures.get(&column.key).map_or("-".to_owned(), |&n| column.unit.format(n));
-            std::iter::once(row.label.clone()).chain(columns.iter().map(cell)).collect()
-        };
-        (header.collect(), rows.map(cells).collect())
+    /// The columns that `wanted` picks, and the rows that have any of them.
+    pub fn table(&self, wanted: impl Fn(&Figure) -> bool) -> Lead {
+        let columns: Vec<Figure> = self.columns.iter().filter(|column| wanted(column)).cloned().collect();
+        let rows = self.rows.iter().filter(|row| columns.iter().any(|column| column.value_in(&row.figures).is_some()));
+        let rows = rows.map(|row| (row.label.clone(), row.figures.clone())).collect();
+        Lead { findings: self.findings.clone(), columns, rows }
     }
 }
 
@@ -196,13 +183,9 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Warnin
         Summary { options, description: plan.description.clone(), complete, findings, columns, rows, comparisons };
     let result = RunResult { warnings, ..RunResult::new("study", Env::of_machine(), body) };
     result.save(&folder.path.join(SUMMARY_JSON))?;
-    crate::outfile::replace(&folder.path.join(REPORT), page(&result.body, &charted)?.as_bytes())?;
+    let page = report::page(&result.body.title(), &charted, Some(&result.body.table(|_| true)))?;
+    crate::outfile::replace(&folder.path.join(REPORT), page.as_bytes())?;
     Ok(result)
-}
-
-fn page(summary: &Summary, results: &[(String, Saved)]) -> Result<String> {
-    let (header, rows) = summary.table(|_| true);
-    report::page(&summary.title(), results, Some(&Lead { findings: summary.findings.clone(), header, rows }))
 }
 
 fn row_for<'a>(rows: &'a mut Vec<Row>, case: &Case, state: &str) -> &'a mut Row {
@@ -214,16 +197,16 @@ fn row_for<'a>(rows: &'a mut Vec<Row>, case: &Case, state: &str) -> &'a mut Row 
 }
 
 /// The study's columns that any row has a figure for.
-fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Column> {
-    let mut columns: Vec<Column> = Vec::new();
+fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Figure> {
+    let mut columns: Vec<Figure> = Vec::new();
     for column in &plan.columns {
         if column.key == RATES {
             for Rate { key, title, .. } in rows.iter().flat_map(|row| &row.rates) {
                 if columns.iter().all(|known| known.key != *key) {
-                    columns.push(Column { key: key.clone(), title: title.clone(), unit: Unit::MibPerS });
+                    columns.push(rate_column(key, title));
                 }
             }
-        } else if rows.iter().any(|row| row.figures.contains_key(&column.key)) {
+        } else if rows.iter().any(|row| column.value_in(&row.figures).is_some()) {
             columns.push(column.clone());
         }
     }
@@ -235,14 +218,17 @@ impl Row {
     fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Warnings> {
         if let Action::Treat(_) = action {
             let result = saved.decode::<Treated>()?;
-            self.take_in_treatment(result.body, !result.warnings.codes().any(Code::taints_rate));
+            self.take_in_treatment(result.body, &result.warnings.codes().cloned().collect::<Vec<_>>());
             return Ok(result.warnings);
         }
         let mut input = Input::from_saved(&self.label, saved)?;
         match action {
             Action::Age(_) => {
                 self.digest = input.digest;
-                self.take_in_rounds(&saved.decode::<Value>()?.body["rounds"]);
+                // The write cost of the aged filesystem. One round depends on the last, so these are not repeats.
+                let rates = Round::write_rates(&saved.decode::<AgeBody>()?.body.history.rounds);
+                let late = rates[rates.len() / 2..].iter().map(|&(_, rate)| rate).collect();
+                self.add_rate("rounds", "writes of late rounds", late, None);
             }
             Action::Simulate(_) => input.figures.retain(|key, _| key.ends_with("_fragments")),
             // The latencies in the table are the workload's, and not those of measuring it.
@@ -255,12 +241,15 @@ impl Row {
         Ok(input.warnings)
     }
 
-    fn add_rate(&mut self, key: &str, title: &str, mib_per_s: Vec<f64>, comparable: bool) {
+    /// `warnings` is `None` for rates that are not independent repeats.
+    fn add_rate(&mut self, key: &str, title: &str, mib_per_s: Vec<f64>, warnings: Option<&[Code]>) {
+        let tainted_by: Vec<Code> = warnings.into_iter().flatten().filter(|code| code.taints_rate()).cloned().collect();
+        let comparable = warnings.is_some() && tainted_by.is_empty();
         let key = format!("mib_per_s.{key}");
         if let Some(median) = median(&mib_per_s) {
             self.figures.insert(key.clone(), median);
             self.rates.retain(|rate| rate.key != key);
-            self.rates.push(Rate { key, title: title.to_owned(), mib_per_s, comparable });
+            self.rates.push(Rate { key, title: title.to_owned(), mib_per_s, comparable, tainted_by });
         }
     }
 
@@ -272,30 +261,19 @@ impl Row {
             None => format!("{name} read"),
         };
         let key = format!("{name}.{}.{}", test.size.map_or("all".to_owned(), |size| size.to_string()), test.block);
-        let comparable = !test.warnings.iter().any(Code::taints_rate);
-        self.add_rate(&key, &title, test.mib_per_s.clone(), comparable);
+        self.add_rate(&key, &title, test.mib_per_s.clone(), Some(&test.warnings));
     }
 
-    /// The write cost of the aged filesystem: the rates of the later half of the rounds.
-    fn take_in_rounds(&mut self, rounds: &Value) {
-        let rounds = rounds.as_array().map_or(&[][..], Vec::as_slice);
-        let rate = |round: &Value| Some(round["bytes"].as_f64()? / MIB as f64 / round["write_seconds"].as_f64()?);
-        let rates = rounds[rounds.len() / 2..].iter().filter_map(rate).filter(|rate| rate.is_normal());
-        self.add_rate("rounds", "writes of late rounds", rates.collect(), false);
-    }
-
-    fn take_in_treatment(&mut self, treated: Treated, comparable: bool) {
+    fn take_in_treatment(&mut self, treated: Treated, warnings: &[Code]) {
         self.figures.extend(treated.space_saved.map(|share| (SPACE_SAVED.to_owned(), share)));
         match treated.options {
             Treatment::TimeFileCopy { size, .. } => {
-                self.add_rate(
-                    &format!("file-copy.{size}"),
-                    &format!("copy {}", format_bytes(size)),
-                    treated.mib_per_s,
-                    comparable,
-                );
+                let (key, title) = (format!("file-copy.{size}"), format!("copy {}", format_bytes(size)));
+                self.add_rate(&key, &title, treated.mib_per_s, Some(warnings));
             }
-            Treatment::TimeTreeCopy { .. } => self.add_rate("tree-copy", "tree copy", treated.mib_per_s, comparable),
+            Treatment::TimeTreeCopy { .. } => {
+                self.add_rate("tree-copy", "tree copy", treated.mib_per_s, Some(warnings))
+            }
             _ => *self.figures.entry(SECONDS.to_owned()).or_default() += treated.seconds,
         }
     }

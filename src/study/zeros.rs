@@ -33,7 +33,7 @@ pub fn doubt(tree: &Path, files: &[(PathBuf, u64)]) -> Result<Option<Warning>> {
     let warning = |code: Code, part: u64, what: &str| {
         let share = Some(part as f64 / bytes.max(1) as f64).filter(|&share| share >= NOTABLE_SHARE)?;
         let message = format!(
-            "{} of the tree is {what}, so its timed copy is compared with nothing and gives no space saved; \
+            "{} of the tree is {what}, so its timed copy gets no verdict and gives no space saved; \
              --materialize in the age step gives it real data",
             format_percent(share)
         );

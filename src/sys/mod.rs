@@ -40,6 +40,22 @@ pub fn trim(file: impl AsFd) -> nix::Result<()> {
     unsafe { ioctl(file, linux_raw_sys::ioctl::FITRIM, &mut start_length_minimum) }.map(drop)
 }
 
+/// The attributes that change how files are stored, in `chattr`'s letters.
+pub fn attributes(file: impl AsFd) -> nix::Result<String> {
+    const LETTERS: [(u32, char); 8] = [
+        (0x4, 'c'),
+        (0x8, 'S'),
+        (0x80, 'A'),
+        (0x400, 'm'),
+        (0x4000, 'j'),
+        (0x1_0000, 'D'),
+        (0x80_0000, 'C'),
+        (0x200_0000, 'x'),
+    ];
+    let flags = rustix::fs::ioctl_getflags(file).map_err(crate::walk::to_nix)?.bits();
+    Ok(LETTERS.into_iter().filter(|(bit, _)| flags & bit != 0).map(|(_, letter)| letter).collect())
+}
+
 /// # Safety
 /// `T` must be at least what `request` reads and writes, and valid for any bytes.
 unsafe fn ioctl<T: ?Sized>(file: impl AsFd, request: u32, argument: &mut T) -> nix::Result<i32> {

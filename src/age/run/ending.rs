@@ -72,12 +72,7 @@ impl Run<'_> {
             .extend(advice.map(|advice| {
                 Warning::new(Code::DurationReached, format!("--duration ended the run early. {advice}"))
             }));
-        if let Some(until) = self
-            .request
-            .until
-            .as_ref()
-            .filter(|until| self.record.history.samples.last().is_none_or(|last| !until.holds(last)))
-        {
+        if let Some(until) = self.request.until.as_ref().filter(|until| !until.holds_at_end_of(&self.record)) {
             result.warnings.add(Code::UntilNotReached, format!("the run ended before {until} held"));
         }
         result.add_findings(planned.findings);

@@ -82,12 +82,7 @@ impl Run<'_> {
         let layout = self.layout(file_limit)?;
         self.clock.sampling += start.elapsed();
         self.sample(seconds, layout)?;
-        Ok(self
-            .request
-            .until
-            .as_ref()
-            .zip(self.record.history.samples.last())
-            .is_some_and(|(until, sample)| until.holds(sample)))
+        Ok(self.request.until.as_ref().is_some_and(|until| until.holds_at_end_of(&self.record)))
     }
 
     pub(super) fn layout(&mut self, file_limit: usize) -> Result<(Option<FileSummary>, Option<FreeSummary>)> {
@@ -119,6 +114,7 @@ impl Run<'_> {
             live_files: tally.live_files,
             live_bytes: tally.live_bytes,
             fill: self.record.job.measured_fill(&tally, space.fill()),
+            df: space.fill(),
             ops_per_s: rate(tally.ops - ops_then),
             bytes_per_s: rate(tally.churn_bytes - churn_then),
             latency: self.interval.brief_summary(),

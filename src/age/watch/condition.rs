@@ -2,13 +2,16 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::Sample;
+use crate::age::state::Checkpoint;
 use crate::bench::TestResult;
 use crate::frag::{FileSummary, FreeSummary};
 use crate::latency::{LatencySummary, Timed};
-use crate::units::{parse_fraction, parse_size};
+use crate::result::figures::{self, CAPACITY_SHARE, FILL, Figure, Sampled};
+use crate::units::{Unit, parse_fraction, parse_size};
 
 type Comparison = (&'static str, fn(&f64, &f64) -> bool);
 
@@ -32,31 +35,40 @@ impl Condition {
             .ok_or("write it as FIGURE>=NUMBER, with >=, <=, >, < or ==, and quote it for the shell")?;
         let number = threshold.trim().parse::<f64>().ok().filter(|number| number.is_finite());
         let figure = figure.trim().to_lowercase();
-        let full_scale = if ["free.score", "files.e4defrag_score"].contains(&&*figure) { 100.0 } else { 1.0 };
+        let known = Figure::find(&figure);
+        let full_scale = if known.as_ref().is_some_and(|known| known.unit == Unit::Score) { 100.0 } else { 1.0 };
         let threshold = number
             .or(parse_fraction(threshold).ok().map(|share| share * full_scale))
             .or(parse_size(threshold).ok().map(|bytes| bytes as f64))
             .ok_or_else(|| format!("'{threshold}' is not a number, a percentage or a size"))?;
-        let condition = Self { figure, comparison, threshold };
-        if !matches!(condition.look_up(&every_figure()), Some(Value::Number(_) | Value::Null)) {
+        // Beside the catalogue's figures, any number in a sample can be tested.
+        let is_in_samples =
+            matches!(figures::member(&json!(blank_sample()), &figure), Some(Value::Number(_) | Value::Null));
+        let sampled = || figures::all().filter(|known| known.sampled != Sampled::No).map(|known| &known.key);
+        if !is_in_samples && !sampled().any(|key| *key == figure) {
             return Err(format!(
-                "'{}' is not a sampled figure, such as free.score, free.largest, files.mean_fragments, \
-                 files.fragmented_share, files.layout_score, fill, ops_per_s or latency.create.p99_ns",
-                condition.figure
+                "'{figure}' is not a sampled figure, such as {} or latency.create.p99_ns",
+                sampled().join(", ")
             ));
         }
-        Ok(condition)
+        Ok(Self { figure, comparison, threshold })
     }
 
-    fn look_up(&self, sample: &Sample) -> Option<Value> {
-        serde_json::to_value(sample).ok()?.pointer(&format!("/{}", self.figure.replace('.', "/"))).cloned()
+    pub fn holds_at_end_of(&self, run: &Checkpoint) -> bool {
+        run.history.samples.last().is_some_and(|last| self.holds(last, run.job.options.capacity.is_some()))
     }
 
     /// An unknown figure meets no condition.
-    pub fn holds(&self, sample: &Sample) -> bool {
-        self.look_up(sample)
-            .and_then(|value| value.as_f64())
-            .is_some_and(|value| (self.comparison.1)(&value, &self.threshold))
+    fn holds(&self, sample: &Sample, has_capacity: bool) -> bool {
+        // `fill` tests what `--fill` sets.
+        let key = if self.figure == FILL && has_capacity { CAPACITY_SHARE } else { &self.figure };
+        let (sample, (sign, compare)) = (json!(sample), self.comparison);
+        let mut value = figures::of_sample(&sample, has_capacity).get(key).copied();
+        // A count of only some files can show that the total is high, but not that it is low.
+        if sign.starts_with('>') || Figure::find(key).is_none_or(|known| known.sampled != Sampled::AsCount) {
+            value = value.or_else(|| figures::member(&sample, key)?.as_f64());
+        }
+        value.is_some_and(|value| compare(&value, &self.threshold))
     }
 }
 
@@ -66,7 +78,7 @@ impl fmt::Display for Condition {
     }
 }
 
-fn every_figure() -> Sample {
+fn blank_sample() -> Sample {
     Sample {
         latency: Timed::ALL.iter().map(|operation| (operation.name().to_owned(), LatencySummary::default())).collect(),
         files: Some(FileSummary::default()),
@@ -84,10 +96,14 @@ mod tests {
     fn compares_known_figures_and_refuses_others() {
         let free = FreeSummary { score: Some(60.0), largest: Some(1 << 20), ..FreeSummary::default() };
         let sample = Sample { fill: Some(0.5), free: Some(free), ..Sample::default() };
-        let holds = |text| Condition::parse(text).unwrap().holds(&sample);
+        let holds = |text| Condition::parse(text).unwrap().holds(&sample, false);
         assert!(holds("free.score>=60") && holds("free.largest <= 1M") && holds("fill>49%"));
         assert!(!holds("free.score>60") && !holds("files.mean_fragments<9") && !holds("latency.create.p99_ns>0"));
         assert!(holds("free.score>59%") && !holds("free.score>=61%"));
+        let files = Some(FileSummary { count: 10, ..FileSummary::default() });
+        let part = Sample { live_files: 1000, files, ..Sample::default() };
+        let of_part = |text| Condition::parse(text).unwrap().holds(&part, false);
+        assert!(of_part("files.count>=10") && !of_part("files.count<20") && !of_part("files.count==10"));
         for text in ["free.scor>=1", "free>=1", "free.score", "free.score>=high", "latency.fly.p99_ns>1"] {
             assert!(Condition::parse(text).is_err(), "{text}");
         }

@@ -37,7 +37,9 @@ pub struct Sample {
     pub marks: u64,
     pub live_files: u64,
     pub live_bytes: u64,
+    /// `df`, or with `--capacity` the tree's share of that.
     pub fill: Option<f64>,
+    pub df: Option<f64>,
     pub ops_per_s: Option<f64>,
     pub bytes_per_s: Option<f64>,
     pub latency: Latencies,

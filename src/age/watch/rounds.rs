@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::bench::summary::median;
+use crate::units::MIB;
+
 /// Past this many entries, neighbours are joined, so that memory does not follow the run's length.
 const MOST_ENTRIES: usize = 2048;
 
@@ -38,6 +41,18 @@ impl Round {
         }
     }
 
+    /// Each round's last mark and its write rate in MiB/s. A last round that the end of the run cut short is left
+    /// out, since it bears a whole round's fixed costs.
+    pub fn write_rates(rounds: &[Self]) -> Vec<(u64, f64)> {
+        let usual = median(&rounds.iter().map(|round| round.bytes as f64).collect::<Vec<_>>()).unwrap_or(0.0);
+        let whole = match rounds.split_last() {
+            Some((last, earlier)) if (last.bytes as f64) < 0.9 * usual => earlier,
+            _ => rounds,
+        };
+        let rates = whole.iter().map(|round| (round.mark, round.bytes as f64 / MIB as f64 / round.write_seconds));
+        rates.filter(|(_, rate)| rate.is_normal()).collect()
+    }
+
     pub fn join_pairs(rounds: &[Self]) -> Vec<Self> {
         let join_pair = |pair: &[Self]| {
             let mut joined = pair[0];
@@ -51,6 +66,13 @@ impl Round {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shortened_last_round_has_no_rate() {
+        let round = |mark, mebibytes| Round { mark, bytes: mebibytes * MIB, write_seconds: 2.0, ..Round::default() };
+        assert_eq!(Round::write_rates(&[round(1, 8), round(2, 8), round(3, 1)]), [(1, 4.0), (2, 4.0)]);
+        assert_eq!(Round::write_rates(&[round(1, 8), round(2, 10)]), [(1, 4.0), (2, 5.0)]);
+    }
 
     #[test]
     fn many_rounds_are_joined_evenly_and_nothing_is_lost() {

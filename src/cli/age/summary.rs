@@ -42,12 +42,8 @@ fn layout_lines(body: &AgeBody) -> Vec<(&'static str, String)> {
     let two_places = |value: f64| format!("{value:.2}");
     let mut lines = Vec::new();
     if let Some(files) = body.files.as_ref().filter(|files| files.count > 0) {
-        let looked_at = files.count + files.empty + files.inline + files.compressed + files.pending;
-        let sample = if looked_at < body.live_files {
-            format!(" (in a sample of {})", format_count(looked_at))
-        } else {
-            String::new()
-        };
+        let sample =
+            body.files_sampled().map(|count| format!(" (in a sample of {})", format_count(count))).unwrap_or_default();
         let (share, mean) =
             (or_unknown(files.fragmented_share, format_percent), or_unknown(files.mean_fragments, two_places));
         lines.push(("layout", format!("{share} of files fragmented, {mean} fragments a file{sample}")));

@@ -6,12 +6,11 @@ use anyhow::Result;
 
 use super::output::OutputArgs;
 use super::table::{csv, csv_cell, table};
-use crate::compare::figures::Unit;
-use crate::compare::{self, CompareBody, Comparison, Figure, Input, Kind};
+use crate::compare::{self, CompareBody, Comparison, Input, Kind, SideBySide};
 use crate::error::Exit;
 use crate::result::RunResult;
 use crate::text::{csv_text, printable};
-use crate::units::or_unknown;
+use crate::units::{Unit, or_unknown};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,7 +49,7 @@ fn text(result: &RunResult<CompareBody>) -> String {
     let body = &result.body;
     let mut parts = vec![body.findings.iter().map(|finding| printable(finding) + "\n").collect()];
     parts.extend(body.comparisons.chunk_by(|a, b| a.other == b.other).map(comparisons_table));
-    let (latencies, figures) = body.figures.iter().partition(|figure| figure.unit == Unit::Nanoseconds);
+    let (latencies, figures) = body.figures.iter().partition(|row| row.figure.unit == Unit::Nanoseconds);
     parts.push(figures_table("", figures, &body.options.results));
     parts.push(figures_table("latency", latencies, &body.options.results));
     parts.retain(|part: &String| !part.is_empty());
@@ -89,14 +88,14 @@ fn comparisons_table(comparisons: &[Comparison]) -> String {
     )
 }
 
-fn figures_table(corner: &str, figures: Vec<&Figure>, names: &[String]) -> String {
+fn figures_table(corner: &str, figures: Vec<&SideBySide>, names: &[String]) -> String {
     if figures.is_empty() {
         return String::new();
     }
     let header: Vec<&str> = std::iter::once(corner).chain(names.iter().map(String::as_str)).collect();
-    let rows = figures.iter().map(|figure| {
-        let values = figure.values.iter().map(|&value| or_unknown(value, |value| figure.unit.format(value)));
-        std::iter::once(figure.title.clone()).chain(values).collect()
+    let rows = figures.iter().map(|SideBySide { figure, values }| {
+        let values = values.iter().map(|&value| or_unknown(value, |value| figure.unit.format(value)));
+        std::iter::once(figure.title.to_string()).chain(values).collect()
     });
     table(&header, 1, rows)
 }
@@ -122,11 +121,11 @@ fn comparisons_csv(comparisons: &[Comparison]) -> Result<String> {
 
 fn figures_csv(body: &CompareBody) -> Result<String> {
     let names = &body.options.results;
-    let rows = body.figures.iter().flat_map(|figure| {
-        let baseline = figure.values[0];
-        names.iter().zip(&figure.values).skip(1).map(move |(name, &value)| {
+    let rows = body.figures.iter().flat_map(|SideBySide { figure, values }| {
+        let baseline = values[0];
+        names.iter().zip(values).skip(1).map(move |(name, &value)| {
             let ratio = value.zip(baseline).map(|(new, old)| new / old).filter(|ratio| ratio.is_finite());
-            let texts = [&names[0], name, &figure.key].map(|text| csv_text(text));
+            let texts = [&names[0], name, &*figure.key].map(csv_text);
             [texts, [baseline, value, ratio].map(csv_cell)].concat()
         })
     });

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::error::Exit;
-use crate::result::Saved;
 use crate::text::show;
 
 const EXAMPLES: &str = "\
@@ -20,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// JSON results of age, replay, merge, frag, bench or compare
+    /// Results of compare, and whatever compare reads
     #[arg(value_name = "RESULT", required = true)]
     results: Vec<PathBuf>,
 
@@ -38,14 +37,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
+    if args
+        .out
+        .extension()
+        .is_some_and(|found| ["svg", "png", "pdf"].iter().any(|kind| found.eq_ignore_ascii_case(kind)))
+    {
+        refuse!("-o {}: the report is an HTML page. --figures DIR writes its charts as SVG", show(&args.out));
+    }
     let paths: Vec<&Path> = args.results.iter().map(PathBuf::as_path).collect();
     crate::outfile::check_all(&[("-o", Some(&args.out))], &paths)?;
-    crate::outfile::check_not_input("-o", Some(&args.out), |out| Saved::read(out).is_ok())?;
+    crate::outfile::check_not_input("-o", Some(&args.out), |out| crate::compare::read(out).is_ok())?;
     let name = |path: &Path| {
         let is_unique = paths.iter().filter(|other| other.file_name() == path.file_name()).count() == 1;
         path.file_name().filter(|_| is_unique).map_or_else(|| show(path), show)
     };
-    let results = paths.iter().map(|path| Ok((name(path), Saved::read(path)?))).collect::<Result<Vec<_>>>()?;
+    let results = paths.iter().map(|path| Ok((name(path), crate::compare::read(path)?))).collect::<Result<Vec<_>>>()?;
     let page = crate::report::page(&args.title, &results, None)?;
     crate::interrupt::check()?;
     crate::outfile::replace(&args.out, page.as_bytes())?;

@@ -13,12 +13,12 @@ use clap::Subcommand;
 use super::output::{OutputArgs, print};
 use super::table::{csv, csv_cell, table};
 use super::terminal::{Terminal, harmless};
-use crate::compare::figures::Unit;
 use crate::console::Console;
 use crate::error::Exit;
 use crate::result::RunResult;
 use crate::study::{self, BUILT_IN, Options, Plan, Source, Summary};
 use crate::text::{csv_text, printable, show};
+use crate::units::Unit;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -141,9 +141,17 @@ fn text(result: &RunResult<Summary>) -> String {
     // One table of everything would be wider than a terminal.
     let group = |unit: Unit| [Unit::MibPerS, Unit::Nanoseconds].into_iter().find(|&own| own == unit);
     for wanted in [None, Some(Unit::MibPerS), Some(Unit::Nanoseconds)] {
-        let (header, rows) = summary.table(|column| group(column.unit) == wanted);
-        if !rows.is_empty() {
-            parts.push(table(&header.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows));
+        let part = summary.table(|column| group(column.unit) == wanted);
+        let header: Vec<&str> = std::iter::once("").chain(part.columns.iter().map(|column| &*column.title)).collect();
+        let rows = part.rows.iter().map(|(label, values)| {
+            let cells = part
+                .columns
+                .iter()
+                .map(|column| column.value_in(values).map_or("-".to_owned(), |value| column.unit.format(value)));
+            std::iter::once(label.clone()).chain(cells).collect()
+        });
+        if !part.rows.is_empty() {
+            parts.push(table(&header, 1, rows));
         }
     }
     parts.push(summary.findings.iter().map(|finding| format!("- {}\n", printable(finding))).collect());

@@ -1,29 +1,18 @@
 //! From values to positions, and the ticks along the way.
 
-use crate::units::{format_bytes, format_count, format_nanos};
+use crate::units::{Unit, format_count};
 
 const WANTED_TICKS: f64 = 5.0;
 const LINE_HEIGHT: f64 = 16.0;
 /// Values beyond this, or on a log scale below its inverse, come only from damaged results.
 const LARGEST: f64 = 1e30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    /// The axis title names the unit.
-    Plain,
-    Share,
-    Bytes,
-    Nanos,
-}
-
-impl Unit {
-    pub fn format(self, value: f64) -> String {
-        match self {
-            Self::Plain => number(value),
-            Self::Share => format!("{}%", number(value * 100.0)),
-            Self::Bytes => format_bytes(value.round() as u64),
-            Self::Nanos => format_nanos(value.round() as u64),
-        }
+/// A tick's text. The axis title names any unit but these three.
+pub fn label(unit: Unit, value: f64) -> String {
+    match unit {
+        Unit::Share => format!("{}%", number(value * 100.0)),
+        Unit::Bytes | Unit::Nanoseconds => unit.format(value.round()),
+        _ => number(value),
     }
 }
 
@@ -66,7 +55,7 @@ impl Axis {
     }
 
     pub fn categories(title: &str, names: Vec<String>) -> Self {
-        Self { title: title.to_owned(), unit: Unit::Plain, kind: Kind::Categories(names) }
+        Self { title: title.to_owned(), unit: Unit::Number, kind: Kind::Categories(names) }
     }
 
     pub fn is_log(&self) -> bool {
@@ -97,7 +86,7 @@ impl Axis {
             }
         };
         let (low, high) = (values[0], values[values.len() - 1]);
-        let ticks = values.into_iter().map(|value| (value, self.unit.format(value))).collect();
+        let ticks = values.into_iter().map(|value| (value, label(self.unit, value))).collect();
         Scale { is_log: self.is_log(), low, high, from, to, ticks }
     }
 
@@ -158,8 +147,8 @@ mod tests {
     fn ticks_are_round_in_their_unit() {
         assert_eq!(labels(Axis::linear("", Unit::Share), &[0.79]), ["0%", "20%", "40%", "60%", "80%"]);
         assert_eq!(labels(Axis::linear("", Unit::Bytes), &[3e6]), ["0 B", "1 MiB", "2 MiB", "3 MiB"]);
-        assert_eq!(labels(Axis::log("", Unit::Nanos), &[1500.0, 9e5]), ["1 µs", "10 µs", "100 µs", "1 ms"]);
-        assert_eq!(labels(Axis::log("", Unit::Plain), &[0.7, 1.0, 1.1]), ["0.5", "1", "2"]);
+        assert_eq!(labels(Axis::log("", Unit::Nanoseconds), &[1500.0, 9e5]), ["1 µs", "10 µs", "100 µs", "1 ms"]);
+        assert_eq!(labels(Axis::log("", Unit::Number), &[0.7, 1.0, 1.1]), ["0.5", "1", "2"]);
         assert_eq!([1234.5, 0.012345, 10.0].map(number), ["1,235", "0.0123", "10"]);
     }
 
@@ -172,7 +161,7 @@ mod tests {
             is_log: bool,
             is_bytes: bool,
         ) {
-            let unit = if is_bytes { Unit::Bytes } else { Unit::Plain };
+            let unit = if is_bytes { Unit::Bytes } else { Unit::Number };
             let axis = if is_log { Axis::log("", unit) } else { Axis::linear("", unit) };
             let values: Vec<f64> = powers.iter().map(|&power| 10_f64.powf(power)).chain([odd]).collect();
             let scale = axis.fit(values.iter().copied(), 0.0, 400.0);

@@ -8,7 +8,7 @@ mod rows;
 use maud::{Markup, html};
 
 use axis::Scale;
-pub use axis::{Axis, Unit, number};
+pub use axis::{Axis, label, number};
 pub use heat::heat_map;
 pub use plot::{Mark, Series, plot};
 pub use rows::{Row, Spread, row_chart};

@@ -47,7 +47,7 @@ pub fn row_chart(title: &str, note: &str, axis: &Axis, reference: Option<f64>, r
         @for (index, (row, values)) in rows.iter().enumerate() {
             @let y = area.top + (index as f64 + 0.5) * ROW_HEIGHT;
             g {
-                title { (row.name) ": " (axis.unit.format(quantile(values, 0.5))) }
+                title { (row.name) ": " (super::label(axis.unit, quantile(values, 0.5))) }
                 text x=(left - 8.0) y=(y + 4.0) text-anchor="end" { (shortened(&row.name)) }
                 (draw(row, values, &scale, y))
             }

@@ -1,0 +1,48 @@
+//! Single figures, side by side and in a sentence.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Input;
+use crate::result::{Figure, Values, figures};
+use crate::units::number_to_json;
+
+/// The figures that a sentence about two layouts tells of.
+const HEADLINES: [&str; 4] =
+    ["files.fragmented_share", "files.mean_fragments", "free.score", "disk_estimate.relative_speed"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SideBySide {
+    #[serde(flatten)]
+    pub figure: Figure,
+    #[serde(serialize_with = "serialize_list")]
+    pub values: Vec<Option<f64>>,
+}
+
+fn serialize_list<S: Serializer>(values: &[Option<f64>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(values.iter().map(|value| value.map(number_to_json)))
+}
+
+/// Every figure that at least one input has.
+pub fn side_by_side(inputs: &[Input]) -> Vec<SideBySide> {
+    let all: Vec<&Values> = inputs.iter().map(|input| &input.figures).collect();
+    let row = |figure: Figure| SideBySide { values: all.iter().map(|one| figure.value_in(one)).collect(), figure };
+    figures::known_in(&all).into_iter().map(row).collect()
+}
+
+/// How the layout went from `old` to `new`, as part of a sentence. `None` if no figure is known of both.
+pub fn layout_changes(old: &Values, new: &Values) -> Option<String> {
+    let change = |key: &str| {
+        let figure = Figure::find(key)?;
+        let (old, new) = (figure.value_in(old)?, figure.value_in(new)?);
+        let (from, to) = (figure.unit.format(old), figure.unit.format(new));
+        let direction = if new > old { "rose" } else { "fell" };
+        Some((from != to).then(|| format!("{} {direction} from {from} to {to}", figure.in_words())))
+    };
+    let known: Vec<Option<String>> = HEADLINES.into_iter().filter_map(change).collect();
+    match known.iter().flatten().join(", ") {
+        _ if known.is_empty() => None,
+        changes if changes.is_empty() => Some("the main layout figures are the same".to_owned()),
+        changes => Some(changes),
+    }
+}

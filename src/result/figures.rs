@@ -1,0 +1,227 @@
+//! The catalogue of single figures, which `compare`, `report`, studies and `--until` all read.
+//!
+//! A figure is read from a result's JSON and not from its struct, which would give zero for what a result lacks.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value as Json;
+
+use crate::latency::Latencies;
+use crate::units::{Unit, number_to_json};
+
+/// By key. A figure that is unknown is absent.
+pub type Values = BTreeMap<String, f64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+/// Whether an aging run's samples have the figure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sampled {
+    #[default]
+    No,
+    Yes,
+    /// It counts the files looked at, so of a sample of the files it is only a lower bound.
+    AsCount,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figure {
+    /// Its path in a result, unless `derive` is given.
+    pub key: Cow<'static, str>,
+    pub title: Cow<'static, str>,
+    pub unit: Unit,
+    pub better: Option<Better>,
+    #[serde(skip)]
+    pub sampled: Sampled,
+    #[serde(skip)]
+    derive: Option<fn(&Json) -> Option<f64>>,
+}
+
+const fn row(key: &'static str, title: &'static str, unit: Unit, better: Option<Better>, sampled: Sampled) -> Figure {
+    Figure { key: Cow::Borrowed(key), title: Cow::Borrowed(title), unit, better, sampled, derive: None }
+}
+
+const LOWER: Option<Better> = Some(Better::Lower);
+const HIGHER: Option<Better> = Some(Better::Higher);
+
+/// df's Use%, whichever command measured it.
+pub const FILL: &str = "fill";
+/// What `--fill` sets under `--capacity`.
+pub const CAPACITY_SHARE: &str = "capacity_share";
+pub const SECONDS: &str = "seconds";
+pub const SPACE_SAVED: &str = "space_saved";
+
+const OF_RUNS: &[Figure] = &[
+    row("ops", "operations", Unit::Count, None, Sampled::Yes),
+    row("live_files", "live files", Unit::Count, None, Sampled::Yes),
+    row("live_bytes", "live bytes", Unit::Bytes, None, Sampled::Yes),
+    row("churn_bytes", "churn", Unit::Bytes, None, Sampled::Yes),
+    row(SECONDS, "time taken", Unit::Seconds, LOWER, Sampled::Yes),
+    row("ops_per_s", "operations a second", Unit::Number, HIGHER, Sampled::Yes),
+    row("fill.target", "target fill", Unit::Share, None, Sampled::No),
+    row(CAPACITY_SHARE, "share of --capacity", Unit::Share, None, Sampled::Yes),
+    row("distance.size", "size distance", Unit::Number, LOWER, Sampled::No),
+    row("distance.depth", "depth distance", Unit::Number, LOWER, Sampled::No),
+    row("distance.age", "age distance", Unit::Number, LOWER, Sampled::No),
+    row("predicted_fragments", "predicted fragments a file", Unit::Number, LOWER, Sampled::No),
+    row("simulated.mean_fragments", "simulated fragments a file", Unit::Number, LOWER, Sampled::No),
+    row(SPACE_SAVED, "space saved", Unit::Share, HIGHER, Sampled::No),
+];
+
+const OF_LAYOUTS: &[Figure] = &[
+    row(FILL, "fill", Unit::Share, None, Sampled::Yes),
+    row("files.count", "files", Unit::Count, None, Sampled::AsCount),
+    row("files.fragmented", "fragmented files", Unit::Count, LOWER, Sampled::AsCount),
+    row("files.fragmented_share", "files fragmented", Unit::Share, LOWER, Sampled::Yes),
+    row("files.fragmented_data", "data in fragmented files", Unit::Share, LOWER, Sampled::Yes)
+        .derived(|json| Some(at(json, "files.fragmented_bytes")? / at(json, "files.bytes")?)),
+    row("files.fragments", "fragments", Unit::Count, LOWER, Sampled::AsCount),
+    row("files.mean_fragments", "fragments a file", Unit::Number, LOWER, Sampled::Yes),
+    row("files.max_fragments", "most fragments", Unit::Count, LOWER, Sampled::AsCount),
+    row("files.over_5_fragments", "files over 5 fragments", Unit::Count, LOWER, Sampled::AsCount),
+    row("files.over_10_fragments", "files over 10 fragments", Unit::Count, LOWER, Sampled::AsCount),
+    row("files.layout_score", "layout score", Unit::Number, HIGHER, Sampled::Yes),
+    row("files.e4defrag_score", "e4defrag score", Unit::Score, LOWER, Sampled::Yes),
+    row("tree.layout_score", "tree layout score", Unit::Number, HIGHER, Sampled::No),
+    row("disk_estimate.seeks", "hard-disk seeks (estimate)", Unit::Count, LOWER, Sampled::No),
+    row("disk_estimate.relative_speed", "hard-disk speed (estimate)", Unit::Share, HIGHER, Sampled::No),
+    row("free.bytes", "free space", Unit::Bytes, None, Sampled::Yes),
+    row("free.unallocated_bytes", "unallocated space", Unit::Bytes, None, Sampled::Yes),
+    row("free.extents", "free extents", Unit::Count, LOWER, Sampled::Yes),
+    row("free.mean", "mean free extent", Unit::Bytes, HIGHER, Sampled::Yes),
+    row("free.largest", "largest free extent", Unit::Bytes, HIGHER, Sampled::Yes),
+    row("free.huge_page_share", "free in 2 MiB runs", Unit::Share, HIGHER, Sampled::Yes),
+    row("free.score", "free-space score", Unit::Score, LOWER, Sampled::Yes),
+];
+
+/// Each operation has these, as `latency.OP.p50_ns` and so on.
+const LATENCIES: [&str; 3] = ["p50_ns", "p99_ns", "max_ns"];
+
+impl Figure {
+    /// For a figure that is named as a result is read, such as a test's rate.
+    pub fn new(key: String, title: String, unit: Unit, better: Better) -> Self {
+        Self { key: key.into(), title: title.into(), ..row("", "", unit, Some(better), Sampled::No) }
+    }
+
+    const fn derived(mut self, derive: fn(&Json) -> Option<f64>) -> Self {
+        self.derive = Some(derive);
+        self
+    }
+
+    pub fn find(key: &str) -> Option<Self> {
+        let Some(rest) = key.strip_prefix("latency.") else { return all().find(|figure| figure.key == key).cloned() };
+        let (operation, time) = rest.rsplit_once('.').filter(|(_, time)| LATENCIES.contains(time))?;
+        let title = format!("{operation} {}", time.trim_end_matches("_ns"));
+        Some(Self { sampled: Sampled::Yes, ..Self::new(key.to_owned(), title, Unit::Nanoseconds, Better::Lower) })
+    }
+
+    /// The title, with what a reader cannot guess of a score.
+    pub fn in_words(&self) -> String {
+        match self.better {
+            Some(better) if self.unit == Unit::Score => format!("{} ({better} is better)", self.title),
+            _ => self.title.to_string(),
+        }
+    }
+
+    pub fn value_in(&self, values: &Values) -> Option<f64> {
+        values.get(&*self.key).copied()
+    }
+}
+
+/// All but the latencies.
+pub fn all() -> impl Iterator<Item = &'static Figure> {
+    OF_RUNS.iter().chain(OF_LAYOUTS)
+}
+
+/// The figures that any of `results` has, in the catalogue's order.
+pub fn known_in(results: &[&Values]) -> Vec<Figure> {
+    let keys = results.iter().flat_map(|values| values.keys());
+    let mut operations: Vec<&str> =
+        keys.filter_map(|key| Some(key.strip_prefix("latency.")?.rsplit_once('.')?.0)).collect();
+    operations.sort_unstable();
+    operations.dedup();
+    let latencies = operations.iter().flat_map(|name| LATENCIES.map(|time| format!("latency.{name}.{time}")));
+    let mut figures: Vec<Figure> = all().cloned().chain(latencies.filter_map(|key| Figure::find(&key))).collect();
+    figures.retain(|figure| results.iter().any(|values| figure.value_in(values).is_some()));
+    figures
+}
+
+/// The place that a dotted key names.
+pub fn member<'a>(json: &'a Json, key: &str) -> Option<&'a Json> {
+    json.pointer(&format!("/{}", key.replace('.', "/")))
+}
+
+fn at(json: &Json, key: &str) -> Option<f64> {
+    member(json, key)?.as_f64()
+}
+
+/// How many files `files` describes, if that is not all of the live ones.
+pub fn files_sampled(files: &Json, live_files: u64) -> Option<u64> {
+    let counts = ["count", "empty", "inline", "compressed", "pending"].map(|key| files[key].as_u64().unwrap_or(0));
+    let looked_at = counts.into_iter().fold(0, u64::saturating_add);
+    (files.is_object() && looked_at < live_files).then_some(looked_at)
+}
+
+fn read(figures: &[Figure], json: &Json) -> Values {
+    let is_sample = files_sampled(&json["files"], json["live_files"].as_u64().unwrap_or(0)).is_some();
+    let mut values = Values::new();
+    for figure in figures.iter().filter(|figure| !(is_sample && figure.sampled == Sampled::AsCount)) {
+        let value = figure.derive.map_or_else(|| at(json, &figure.key), |derive| derive(json));
+        values.extend(value.filter(|value| value.is_finite()).map(|value| (figure.key.to_string(), value)));
+    }
+    values
+}
+
+pub fn of_scan(scan: &Json) -> Values {
+    read(OF_LAYOUTS, scan)
+}
+
+pub fn of_sample(sample: &Json, has_capacity: bool) -> Values {
+    let mut values = read(OF_LAYOUTS, sample);
+    values.extend(read(OF_RUNS, sample));
+    if has_capacity && let Some(share) = values.remove(FILL) {
+        values.insert(CAPACITY_SHARE.to_owned(), share);
+    }
+    values.extend(at(sample, "df").map(|df| (FILL.to_owned(), df)));
+    values
+}
+
+/// What holds the layout at the end of an aging run. One that was saved at a sample has only that sample's.
+pub fn final_layout(run: &Json) -> &Json {
+    let last = run["samples"].as_array().and_then(|samples| samples.last());
+    let is_scanned = run["files"].is_object() || run["free"].is_object();
+    last.filter(|last| !is_scanned && last["ops"] == run["ops"]).unwrap_or(run)
+}
+
+pub fn of_run(run: &Json) -> Values {
+    let has_capacity = !run["options"]["capacity"].is_null();
+    let mut values = of_sample(final_layout(run), has_capacity);
+    values.extend(read(OF_RUNS, run));
+    values.extend(at(run, "fill.df").map(|df| (FILL.to_owned(), df)));
+    if has_capacity {
+        values.extend(at(run, "fill.measured").map(|share| (CAPACITY_SHARE.to_owned(), share)));
+    }
+    values
+}
+
+pub fn of_latencies(latencies: &Latencies) -> Values {
+    let mut values = Values::new();
+    for (operation, summary) in latencies {
+        for (time, nanos) in LATENCIES.iter().zip([summary.p50_ns, summary.p99_ns, summary.max_ns]) {
+            values.extend(nanos.map(|nanos| (format!("latency.{operation}.{time}"), nanos as f64)));
+        }
+    }
+    values
+}
+
+pub fn serialize_values<S: Serializer>(values: &Values, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(values.iter().map(|(key, &value)| (key, number_to_json(value))))
+}
