@@ -12,6 +12,7 @@ mod console;
 mod data_dir;
 mod distinct;
 mod exec;
+mod filesystems;
 mod filler;
 mod frag;
 #[doc(hidden)]

@@ -19,18 +19,6 @@ use crate::text::show;
 const ASK_AFTER: Duration = Duration::from_millis(300);
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
-/// The Debian package that holds `program`.
-fn package_of(program: &str) -> &str {
-    match program {
-        "mkfs.ext4" | "e2image" | "e2label" | "e2fsck" | "debugfs" | "e4defrag" => "e2fsprogs",
-        "zdb" => "zfsutils-linux",
-        "cp" => "coreutils",
-        _ if program.contains("xfs") => "xfsprogs",
-        _ if program.contains("btrfs") => "btrfs-progs",
-        _ => program,
-    }
-}
-
 pub fn find(program: &str) -> Option<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     // Debian keeps the sbin folders out of an ordinary user's PATH.
@@ -43,8 +31,12 @@ pub fn find(program: &str) -> Option<PathBuf> {
 }
 
 pub fn command(program: &str) -> Result<Command> {
+    packaged(program, if program == "cp" { "coreutils" } else { program })
+}
+
+pub fn packaged(program: &str, package: &str) -> Result<Command> {
     let Some(path) = find(program) else {
-        bail!("{program} is not on the PATH: install the Debian package {}", package_of(program));
+        bail!("{program} is not on the PATH: install the Debian package {package}");
     };
     let mut command = Command::new(path);
     command.env("LC_ALL", "C").stdin(Stdio::null());

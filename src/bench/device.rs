@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use rustix::fs::{AtFlags, SeekFrom, StatxFlags, seek, statx};
 
+use crate::filesystems::Facts;
 use crate::mounts;
 use crate::space::Space;
 use crate::sys::buffer::AlignedBuffer;
@@ -21,7 +22,7 @@ pub const DROP_CACHES: &str = "/proc/sys/vm/drop_caches";
 pub struct Device {
     /// The block device's folder in sysfs, which may be a partition's.
     pub sysfs: Option<PathBuf>,
-    pub is_btrfs: bool,
+    pub facts: &'static Facts,
     /// A loop device that answers from its backing file's cache.
     pub is_cached_loop: bool,
     /// Restored from a metadata dump, so that old files have blocks and no data.
@@ -53,12 +54,11 @@ impl Device {
             Some((path.is_file().then(|| File::open(path))?.ok()?, start))
         });
         // tmpfs accepts direct I/O, and is memory all the same.
-        let in_memory = (backing.as_ref().and_then(|(file, _)| mounts::containing(file)))
-            .is_some_and(|mount| matches!(mount.filesystem.as_str(), "tmpfs" | "ramfs"));
-        let node = mount.as_ref().filter(|_| sysfs.is_some()).and_then(|mount| File::open(&mount.source).ok());
+        let in_memory = backing.as_ref().is_some_and(|(file, _)| Facts::of(file).in_memory);
+        let node = mount.as_ref().zip(sysfs.as_ref()).and_then(|(mount, _)| File::open(&mount.source).ok());
         Self {
             is_restored: node.as_ref().and_then(crate::image::identify).is_some_and(|identity| identity.restored),
-            is_btrfs: mount.is_some_and(|mount| mount.filesystem == "btrfs"),
+            facts: Facts::of(directory),
             is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
             sysfs,
             backing,
@@ -68,8 +68,7 @@ impl Device {
 
     /// How much of this range of the device is a hole in its image file.
     pub fn hollow_bytes(&self, address: u64, length: u64) -> u64 {
-        // Btrfs addresses are not the device's.
-        let Some((image, start)) = self.backing.as_ref().filter(|_| !self.is_btrfs) else { return 0 };
+        let (Some((image, start)), false) = (&self.backing, self.facts.logical_addresses) else { return 0 };
         let mut position = start.saturating_add(address);
         let end = position.saturating_add(length);
         let mut hollow = 0;
@@ -97,8 +96,7 @@ impl Device {
     pub fn direct_alignment(&self, file: &File) -> Result<u64> {
         Ok(match stated_alignment(file) {
             Some(alignment) if alignment > 0 => alignment,
-            // Btrfs would take anything less, and quietly use the cache.
-            _ if self.is_btrfs => Space::of(file)?.block_size,
+            _ if self.facts.direct_needs_blocks => Space::of(file)?.block_size,
             _ => (self.sysfs.as_deref())
                 .and_then(|sysfs| read_number(disk_of(sysfs).join("queue/logical_block_size")))
                 .unwrap_or(SECTOR),

@@ -153,9 +153,9 @@ impl<'a> Tree<'a> {
     }
 
     fn explain(&self, entry: &Entry<'_>, error: io::Error) -> anyhow::Error {
-        if self.bench.device.is_btrfs && error.raw_os_error() == Some(nix::libc::EIO) {
+        if self.bench.device.facts.checksums_data && error.raw_os_error() == Some(nix::libc::EIO) {
             return anyhow!(
-                "cannot read {}: Btrfs reports an I/O error, as it does for data that fails its checksum. A filesystem \
+                "cannot read {}: the filesystem reports an I/O error, as it does for data that fails its checksum. A filesystem \
                  restored from a metadata dump has its files' layout but not their data, so the tree test cannot run \
                  on it. The other tests write their own files, and can",
                 entry.shown()

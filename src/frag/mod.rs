@@ -26,6 +26,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::console::Console;
+use crate::filesystems::{Facts, FreeSource};
 use crate::latency::{Recorder, Timed};
 use crate::result::{Code, Env, RunResult, Warning, Warnings};
 use crate::space::Space;
@@ -145,8 +146,8 @@ pub fn scan(
     })?;
     let (worst, rows_written) = (ledger.take_worst(), ledger.finish_per_file());
     // With no file to ask, only the filesystem's name can tell.
-    let is_known_to_lack = ["tmpfs", "ramfs", "zfs", "nfs", "fuse"].iter().any(|name| filesystem.starts_with(name));
-    let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !is_known_to_lack);
+    let facts = Facts::named(filesystem);
+    let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !facts.lacks_layouts);
     let btrfs = crate::sys::btrfs::info(handle);
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let files = has_layouts.then(|| ledger.files.finish());
@@ -157,9 +158,9 @@ pub fn scan(
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
         fill: fill(space, btrfs.is_some() && on_one_device, free.as_ref()),
-        addresses: if btrfs.is_some() { "logical" } else { "physical" }.to_owned(),
+        addresses: if facts.logical_addresses { "logical" } else { "physical" }.to_owned(),
         tree: has_tree.then(|| ledger.reading.tree()),
-        disk_estimate: ledger.reading.estimate(btrfs.is_some()).filter(|_| has_tree && on_one_device),
+        disk_estimate: if has_tree && on_one_device { ledger.reading.estimate(facts.logical_addresses) } else { None },
         extents: roots.is_one_file().then(|| listing::list(handle).ok()).flatten(),
         map: has_layouts.then(|| ledger.canvas.finish(free.is_some())),
         scanned: ledger.coverage,
@@ -184,15 +185,16 @@ pub fn scan(
 
 fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &mut Warnings) -> Option<FreeSummary> {
     let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
-    let (free, warning) = match crate::mounts::containing(handle).filter(|_| filesystem == "zfs") {
-        Some(mount) => match free::zdb::measure(&mount) {
+    let (free, warning) = match crate::mounts::containing(handle) {
+        Some(mount) if Facts::named(filesystem).free_space == Some(FreeSource::Zdb) => match free::zdb::measure(&mount)
+        {
             Ok(free) => {
                 let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
                 (Some(free), Warning::new(Code::FreeSpaceApproximate, caveat))
             }
             Err(error) => (None, unknown(&format!("{error:#}"))),
         },
-        None => match free::measure(handle, Some(canvas)) {
+        _ => match free::measure(handle, Some(canvas)) {
             Ok(free) => return Some(free),
             Err(Errno::EPERM) => {
                 (None, Warning::new(Code::FreeSpaceNeedsRoot, format!("reading free space on {filesystem} needs root")))

@@ -19,8 +19,8 @@ const LARGEST_KEPT: u64 = 16 * MIB;
 const EXT4_LOG_BLOCK_SIZE_AT: u64 = 0x418;
 
 /// Under `data=journal` the journal holds files' contents. A clean one needs only its first block.
-pub fn blank_ext4_journal(hollow: &Path) -> Result<()> {
-    let listing = tools::run(tools::command("debugfs")?.args(["-R", "stat <8>"]).arg(hollow))?;
+pub fn blank_ext4_journal(filesystem: Filesystem, hollow: &Path) -> Result<()> {
+    let listing = tools::run(filesystem.command("debugfs -R", &[])?.arg("stat <8>").arg(hollow))?;
     let image = File::options().read(true).write(true).open(hollow)?;
     let mut log_size = [0];
     image.read_exact_at(&mut log_size, EXT4_LOG_BLOCK_SIZE_AT)?;
@@ -74,11 +74,11 @@ pub fn keep_run_state(source: &Path, hollow: &Path, is_kept: impl Fn(&str) -> bo
 
 /// Where in the image each copy of the extent at this FIEMAP address lies.
 fn offsets(filesystem: Filesystem, image: &Path, address: u64) -> Result<Vec<u64>> {
-    if filesystem != Filesystem::Btrfs {
+    if !filesystem.facts.logical_addresses {
         return Ok(vec![address]);
     }
-    let flags = ["-b", "4096", "-l", &address.to_string()];
-    let printed = tools::run(tools::command("btrfs-map-logical")?.args(flags).arg(image))?;
+    let printed =
+        tools::run(filesystem.command("btrfs-map-logical -b 4096 -l", &[])?.arg(address.to_string()).arg(image))?;
     let lead = format!("logical {address} physical ");
     let offset = |line: &str| line.split_once(&lead)?.1.split(' ').next()?.parse().ok();
     let offsets: Vec<u64> = String::from_utf8_lossy(&printed).lines().filter_map(offset).collect();

@@ -11,7 +11,7 @@ use super::{Filesystem, UUID_PREFIX};
 use crate::outfile::folder_of;
 use crate::text::show;
 use crate::tools;
-use crate::units::{GIB, MIB, format_bytes};
+use crate::units::{GIB, format_bytes};
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -26,11 +26,7 @@ impl Recipe {
     pub const DEFAULT_SIZE: u64 = GIB;
 
     pub fn check(&self) -> Result<()> {
-        let smallest = match self.filesystem {
-            Filesystem::Ext4 => 16 * MIB,
-            Filesystem::Xfs => 300 * MIB,
-            Filesystem::Btrfs => 128 * MIB,
-        };
+        let smallest = self.filesystem.image.smallest;
         if self.size < smallest {
             refuse!("--image-size must be at least {} for {}", format_bytes(smallest), self.filesystem.name());
         }
@@ -47,7 +43,7 @@ impl Recipe {
     pub fn format(&self, path: &Path) -> Result<()> {
         match self.run_mkfs(path, &self.uuid("uuid")) {
             // mkfs.btrfs will not reuse the UUID of an attached image. It plays no part in the layout.
-            Err(error) if self.filesystem == Filesystem::Btrfs && error.to_string().contains("non-unique") => {
+            Err(error) if error.to_string().contains("non-unique") => {
                 self.run_mkfs(path, &self.uuid(&format!("{:?}", std::time::SystemTime::now())))
             }
             outcome => outcome,
@@ -59,27 +55,20 @@ impl Recipe {
     }
 
     fn run_mkfs(&self, path: &Path, uuid: &str) -> Result<()> {
-        let mut mkfs = tools::command(&format!("mkfs.{}", self.filesystem.name()))?;
-        mkfs.args(["-q", "-L", "fsage"]);
-        match self.filesystem {
-            Filesystem::Ext4 => {
-                let mut extended = format!("hash_seed={},lazy_itable_init=0,lazy_journal_init=0", self.uuid("hash"));
-                // mke2fs would give a small image 1 KiB blocks, unlike any disk.
-                mkfs.args(["-F", "-b", "4096", "-U", uuid]);
-                let mut words = self.mkfs_options.iter();
-                while let Some(word) = words.next() {
-                    // Only the last -E counts, so the user's joins this one.
-                    match word.strip_prefix("-E") {
-                        Some("") => extended = format!("{extended},{}", words.next().map_or("", String::as_str)),
-                        Some(attached) => extended = format!("{extended},{attached}"),
-                        None => drop(mkfs.arg(word)),
-                    }
-                }
-                mkfs.args(["-E", &extended])
+        let image = self.filesystem.image;
+        let mut mkfs = self.filesystem.command(image.mkfs, &[("{uuid}", uuid.as_ref())])?;
+        let mut list = image.mkfs_list.map(|(flag, ours)| (flag, ours.replace("{hash}", &self.uuid("hash"))));
+        let mut words = self.mkfs_options.iter();
+        while let Some(word) = words.next() {
+            match list.as_mut().and_then(|(flag, joined)| Some((word.strip_prefix(*flag)?, joined))) {
+                Some(("", joined)) => *joined += &format!(",{}", words.next().map_or("", String::as_str)),
+                Some((attached, joined)) => *joined += &format!(",{attached}"),
+                None => _ = mkfs.arg(word),
             }
-            Filesystem::Xfs => mkfs.args(["-f", "-m", &format!("uuid={uuid}")]).args(&self.mkfs_options),
-            Filesystem::Btrfs => mkfs.args(["-f", "-U", uuid]).args(&self.mkfs_options),
-        };
+        }
+        if let Some((flag, joined)) = list {
+            mkfs.args([flag, &joined]);
+        }
         tools::run(mkfs.arg(std::path::absolute(path)?)).map(drop)
     }
 }

@@ -28,7 +28,7 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
     let opened = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(source);
     let mut file = opened.map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
     let Some(identity) = identify(&file) else {
-        refuse!("{name} is not an image of ext4, XFS or Btrfs");
+        refuse!("{name} is not an image of any of {}", Filesystem::names());
     };
     if is_device(source) {
         Device::claim(source)?;
@@ -59,32 +59,22 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
 
 /// Makes `hollow` a sparse copy of `source` without its files' contents, labelled as such.
 fn copy_metadata(filesystem: Filesystem, source: &Path, hollow: &Path, size: u64) -> Result<()> {
-    let run = |program: &str, flags: &[&str], operands: &[&dyn AsRef<OsStr>]| {
-        tools::run(tools::command(program)?.args(flags).args(operands)).map(drop)
-    };
     let packed = hollow.with_extension("packed");
-    match filesystem {
-        Filesystem::Ext4 => run("e2image", &["-r"], &[&source, &hollow])?,
-        Filesystem::Xfs => {
-            // Without -o the names are scrambled.
-            run("xfs_metadump", &["-f", "-o"], &[&source, &packed])?;
-            run("xfs_mdrestore", &[], &[&packed, &hollow])?;
-        }
-        Filesystem::Btrfs => {
-            run("btrfs-image", &[], &[&source, &packed])?;
-            run("btrfs-image", &["-r"], &[&packed, &hollow])?;
-        }
+    let values: [(&str, &OsStr); 4] = [
+        ("{image}", source.as_ref()),
+        ("{hollow}", hollow.as_ref()),
+        ("{packed}", packed.as_ref()),
+        ("{label}", RESTORED_LABEL.as_ref()),
+    ];
+    for line in filesystem.image.dump {
+        tools::run(&mut filesystem.command(line, &values)?)?;
     }
     File::options().write(true).open(hollow)?.set_len(size)?;
-    match filesystem {
-        Filesystem::Ext4 => run("e2label", &[], &[&hollow, &RESTORED_LABEL]),
-        Filesystem::Xfs => run("xfs_admin", &["-f", "-L", RESTORED_LABEL], &[&hollow]),
-        Filesystem::Btrfs => run("btrfs", &["filesystem", "label"], &[&hollow, &RESTORED_LABEL]),
-    }?;
+    tools::run(&mut filesystem.command(filesystem.image.relabel, &values)?)?;
     let labelled = identify(&File::open(hollow)?).is_some_and(|identity| identity.restored);
     anyhow::ensure!(labelled, "{} was not unmounted cleanly: mount it once, then save it", show(source));
-    if filesystem == Filesystem::Ext4 {
-        blank_ext4_journal(hollow)?;
+    if filesystem.image.dumps_journal {
+        blank_ext4_journal(filesystem, hollow)?;
     }
     Ok(())
 }

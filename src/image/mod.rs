@@ -12,8 +12,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use clap::ValueEnum;
 
+pub use crate::filesystems::Filesystem;
 pub use device::{Device, is_device};
 pub use format::{Recipe, create};
 pub use metadata::{restore, restore_onto, save};
@@ -26,36 +27,6 @@ const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
 /// The label of every restored filesystem, which says that its files have lost their contents.
 const RESTORED_LABEL: &str = "fsage-nodata";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Filesystem {
-    #[default]
-    Ext4,
-    Xfs,
-    Btrfs,
-}
-
-impl Filesystem {
-    pub const ALL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ext4 => "ext4",
-            Self::Xfs => "xfs",
-            Self::Btrfs => "btrfs",
-        }
-    }
-
-    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID and its label.
-    fn superblock(self) -> (u64, &'static [u8], u64, u64) {
-        match self {
-            Self::Ext4 => (0x438, &[0x53, 0xef], 0x468, 0x478),
-            Self::Xfs => (0, b"XFSB", 0x20, 0x6c),
-            Self::Btrfs => (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub filesystem: Filesystem,
@@ -63,15 +34,15 @@ pub struct Identity {
     pub restored: bool,
 }
 
-/// Reads the superblock. `None` if the file holds none of the three filesystems.
+/// Reads the superblock. `None` if the file holds no filesystem that fsage can make.
 pub fn identify(image: &File) -> Option<Identity> {
     let holds = |offset: u64, expected: &[u8]| {
         let mut found = vec![0; expected.len()];
         image.read_exact_at(&mut found, offset).is_ok() && found == expected
     };
     // ext4's magic is the shortest, and so the likeliest to occur by chance.
-    Filesystem::ALL.into_iter().rev().find_map(|filesystem| {
-        let (magic_at, magic, uuid_at, label_at) = filesystem.superblock();
+    Filesystem::value_variants().iter().rev().find_map(|&filesystem| {
+        let (magic_at, magic, uuid_at, label_at) = filesystem.image.superblock;
         let restored = holds(label_at, RESTORED_LABEL.as_bytes());
         let made_by_fsage = restored || holds(uuid_at, &UUID_PREFIX);
         holds(magic_at, magic).then_some(Identity { filesystem, made_by_fsage, restored })

@@ -67,7 +67,7 @@ impl Mounted {
         }
         let filesystem = match identity {
             Some(identity) if is_own || read_only => identity.filesystem,
-            None if read_only => refuse!("{name} is not an image of ext4, XFS or Btrfs"),
+            None if read_only => refuse!("{name} is not an image of any of {}", Filesystem::names()),
             _ => refuse!(
                 "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
             ),
@@ -85,10 +85,7 @@ impl Mounted {
         let point = new_mount_point().context("cannot make a private mount namespace")?;
         let (mut flags, mut options) = split_options(options);
         flags.set(MsFlags::MS_RDONLY, read_only || flags.contains(MsFlags::MS_RDONLY));
-        if filesystem == Filesystem::Xfs {
-            // Images of one seed share a UUID.
-            options.push("nouuid");
-        }
+        options.extend(filesystem.image.mount_options.split_terminator(','));
         let mounted = Self { file: file.to_owned(), point, filesystem, flags, options: options.join(","), loop_device };
         mounted.attach()?;
         Ok(mounted)

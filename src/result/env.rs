@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 
+use crate::filesystems::Facts;
 use crate::text::encode_path;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,10 +46,11 @@ impl Env {
         let Some(mount) = crate::mounts::containing(&file) else {
             return Self::of_machine();
         };
+        let has_attributes = Facts::named(&mount.filesystem).has_attributes;
         Self {
             filesystem: Some(mount.filesystem),
             mount_options: Some(mount.options),
-            attributes: crate::sys::attributes(&file).ok(),
+            attributes: if has_attributes { crate::sys::attributes(&file).ok() } else { None },
             device: Some(encode_path(mount.source)),
             ..Self::of_machine()
         }

@@ -60,8 +60,8 @@ impl DiskSpec {
         }
         let spec = Self::Own {
             filesystem: keys.get("filesystem", |text| {
-                let unknown = |_| format!("'{text}' is not ext4, xfs or btrfs; any other needs a prepare command");
-                Filesystem::from_str(text, true).map_err(unknown)
+                Filesystem::try_from(text.to_owned())
+                    .map_err(|fault| format!("{fault}; any other needs a prepare command"))
             })?,
             size: keys.optional("image_size", parse_nonzero_size)?.unwrap_or(Recipe::DEFAULT_SIZE),
             seed,
@@ -129,7 +129,7 @@ impl DiskSpec {
     }
 }
 
-/// A case's `filesystem` names its rows. Any text will do, but ext4, xfs and btrfs must be true.
+/// A case's `filesystem` names its rows. Any text will do, but a name that `--fs` takes must be true.
 pub fn check_label(label: &str, directory: &Path) -> Result<(), String> {
     let found = File::open(directory).ok().and_then(|opened| Env::of(opened).filesystem);
     match found.filter(|found| Filesystem::from_str(label, true).is_ok() && !found.eq_ignore_ascii_case(label)) {

@@ -60,7 +60,11 @@ fn merged(matrix: &Table, case: &Table) -> Table {
 fn with_filesystem(row: &Table) -> Table {
     let mut row = row.clone();
     if row.get("filesystem").is_none() {
-        let usual = if row.get("prepare").or(row.get("directory")).is_some() { "custom" } else { "ext4" };
+        let usual = if row.get("prepare").or(row.get("directory")).is_some() {
+            "custom"
+        } else {
+            crate::filesystems::Filesystem::default().name()
+        };
         row.set("filesystem", Value::text(usual, &row.origin));
     }
     row

@@ -55,14 +55,6 @@ pub struct Treated {
     pub space_saved: Option<f64>,
 }
 
-fn defragmenter(filesystem: Filesystem) -> (&'static str, &'static [&'static str]) {
-    match filesystem {
-        Filesystem::Ext4 => ("e4defrag", &[]),
-        Filesystem::Xfs => ("xfs_fsr", &[]),
-        Filesystem::Btrfs => ("btrfs", &["filesystem", "defragment", "-r"]),
-    }
-}
-
 impl Treatment {
     pub fn describe(&self) -> String {
         match self {
@@ -76,13 +68,13 @@ impl Treatment {
         }
     }
 
-    /// The program that it runs.
-    pub fn program(&self, filesystem: Option<Filesystem>) -> Option<&'static str> {
-        match self {
-            Self::Defragment => Some(defragmenter(filesystem?).0),
-            Self::Copy => Some("tar"),
-            Self::TimeFileCopy { .. } | Self::TimeTreeCopy { .. } => Some("cp"),
-            Self::Trim | Self::Free { .. } | Self::Command { .. } => None,
+    /// Fails if a program that it runs is missing.
+    pub fn check_programs(&self, filesystem: Option<Filesystem>) -> Result<()> {
+        match (self, filesystem) {
+            (Self::Defragment, Some(filesystem)) => filesystem.command(filesystem.image.defragmenter, &[]).map(drop),
+            (Self::Copy, _) => tools::command("tar").map(drop),
+            (Self::TimeFileCopy { .. } | Self::TimeTreeCopy { .. }, _) => tools::command("cp").map(drop),
+            (Self::Defragment | Self::Trim | Self::Free { .. } | Self::Command { .. }, _) => Ok(()),
         }
     }
 
@@ -165,15 +157,16 @@ fn defragment(root: &Path, part: &str) -> Result<()> {
     let Ok(filesystem) = Filesystem::from_str(&name, true) else {
         bail!("fsage knows no defragmenter for {name}: use a command step");
     };
-    let (program, words) = defragmenter(filesystem);
     let folder: PathBuf = root.join(part).components().collect();
-    // xfs_fsr takes files or a whole filesystem, but no folder.
-    let operands = match filesystem {
-        Filesystem::Xfs if folder != root => files_in(&folder)?.iter().map(|(file, _)| folder.join(file)).collect(),
-        _ => vec![folder],
+    let operands = if filesystem.image.defragments_no_folder && folder != root {
+        files_in(&folder)?.iter().map(|(file, _)| folder.join(file)).collect()
+    } else {
+        vec![folder]
     };
-    (operands.chunks(FILES_A_COMMAND))
-        .try_for_each(|some| tools::run(tools::command(program)?.args(words).args(some)).map(drop))
+    for some in operands.chunks(FILES_A_COMMAND) {
+        tools::run(filesystem.command(filesystem.image.defragmenter, &[])?.args(some))?;
+    }
+    Ok(())
 }
 
 /// Where the files wait while their filesystem is made again.

@@ -56,6 +56,12 @@ pub fn attributes(file: impl AsFd) -> nix::Result<String> {
     Ok(LETTERS.into_iter().filter(|(bit, _)| flags & bit != 0).map(|(_, letter)| letter).collect())
 }
 
+/// `chattr +C`, on a file that is still empty.
+pub fn stop_copy_on_write(file: impl AsFd) -> nix::Result<()> {
+    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+    ioctl_getflags(&file).and_then(|flags| ioctl_setflags(&file, flags | IFlags::NOCOW)).map_err(crate::walk::to_nix)
+}
+
 /// # Safety
 /// `T` must be at least what `request` reads and writes, and valid for any bytes.
 unsafe fn ioctl<T: ?Sized>(file: impl AsFd, request: u32, argument: &mut T) -> nix::Result<i32> {

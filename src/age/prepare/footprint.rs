@@ -5,6 +5,7 @@ use std::fs::File;
 use anyhow::Result;
 
 use crate::age::state;
+use crate::filesystems::Facts;
 use crate::plan::{BLOCK, Budget, Tally};
 use crate::space::Space;
 use crate::units::format_percent;
@@ -24,15 +25,9 @@ pub struct Footprint {
 impl Footprint {
     pub fn of(directory: &File) -> Result<Self> {
         let space = Space::of(directory)?;
-        let filesystem = crate::mounts::containing(directory).map(|mount| mount.filesystem);
-        // Measured with df over 20,000 small files; XFS's allows for inode chunks that churn leaves part empty.
-        // Elsewhere the block size is only an I/O hint.
-        let (block_size, file_overhead, directory_overhead) = match filesystem.as_deref() {
-            Some("ext4" | "ext3" | "ext2") => (space.block_size, 31, space.block_size),
-            Some("xfs") => (space.block_size, 768, 1024),
-            Some("btrfs") => (space.block_size, 1085, 1085),
-            Some("tmpfs") => (space.block_size, 0, 0),
-            _ => (BLOCK, 512, BLOCK),
+        let (block_size, file_overhead, directory_overhead) = match Facts::of(directory).overheads {
+            Some((file, directory)) => (space.block_size, file, directory.unwrap_or(space.block_size)),
+            None => (BLOCK, 512, BLOCK),
         };
         Ok(Self { space, block_size, file_overhead, directory_overhead })
     }

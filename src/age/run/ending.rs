@@ -12,6 +12,7 @@ use crate::age::result::{AgeBody, AgeResult, Stopped, fill_warning};
 use crate::age::watch::Cadence;
 use crate::error::Interrupted;
 use crate::exec::Failure;
+use crate::filesystems::Facts;
 use crate::frag::{FileSummary, FreeSummary};
 use crate::plan::{Planned, Style};
 use crate::profile::Backend;
@@ -95,7 +96,7 @@ impl Run<'_> {
             self.record.warnings.extend(moved);
             self.record.materialized = true;
         }
-        aftermath.df = settled_space(&tree, self.env.filesystem.as_deref())?.fill();
+        aftermath.df = settled_space(&tree)?.fill();
         drop(tree);
         (aftermath.files, aftermath.free) = self.layout(usize::MAX)?;
         let tally = self.position.tally;
@@ -141,10 +142,9 @@ impl Run<'_> {
     }
 }
 
-/// XFS frees deleted files in the background, so its df takes a moment to come to rest.
-fn settled_space(tree: &std::os::fd::OwnedFd, filesystem: Option<&str>) -> Result<Space> {
+fn settled_space(tree: &std::os::fd::OwnedFd) -> Result<Space> {
     let mut space = Space::of(tree)?;
-    for _ in 0..if filesystem == Some("xfs") { 25 } else { 0 } {
+    for _ in 0..if Facts::of(tree).frees_late { 25 } else { 0 } {
         std::thread::sleep(Duration::from_millis(20));
         if std::mem::replace(&mut space, Space::of(tree)?).used == space.used {
             break;

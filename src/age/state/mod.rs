@@ -27,6 +27,7 @@ use super::job::Job;
 use super::result::{History, Stopped};
 use crate::data_dir::DataDir;
 use crate::exec::{Kernel, Storage};
+use crate::filesystems::Facts;
 use crate::latency::Latencies;
 use crate::plan::Tally;
 use crate::result::Warnings;
@@ -132,9 +133,10 @@ impl StateFile {
     }
 
     fn reserve(&self) -> std::io::Result<()> {
-        use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
         // Btrfs would put each checkpoint in new blocks. The others refuse the flag, or lack fallocate.
-        let _ = ioctl_getflags(&self.file).and_then(|flags| ioctl_setflags(&self.file, flags | IFlags::NOCOW));
+        if Facts::of(&self.file).has_attributes {
+            let _ = crate::sys::stop_copy_on_write(&self.file);
+        }
         let _ = Kernel.allocate(self.file.as_fd(), 0, self.size);
         let mut bytes = format!("{HEAD_TEXT}{FORMAT_VERSION}\n").into_bytes();
         bytes.resize(self.size as usize, 0);

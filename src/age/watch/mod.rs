@@ -10,19 +10,19 @@ mod rounds;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::job::Job;
+use super::prepare::Outlook;
+use super::request::Request;
+use crate::bench::TestResult;
+use crate::filesystems::Facts;
+use crate::frag::{FileSummary, FreeSummary, snapshot};
+use crate::latency::Latencies;
+use crate::target::Target;
 pub use cadence::Cadence;
 pub use condition::Condition;
 pub use maps::Maps;
 pub use panel::Panel;
 pub use rounds::Round;
-
-use super::job::Job;
-use super::prepare::Outlook;
-use super::request::Request;
-use crate::bench::TestResult;
-use crate::frag::{FileSummary, FreeSummary, snapshot};
-use crate::latency::Latencies;
-use crate::target::Target;
 
 /// The state of a run at one moment. Rates and latencies are since the sample before.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,8 +97,8 @@ pub fn check(request: &Request, job: &Job, outlook: &Outlook, target: &Target) -
         _ => request.sample_maps.as_ref().map(|_| "--sample-maps"),
     };
     let filesystem = crate::mounts::containing(&directory).map(|mount| mount.filesystem).unwrap_or_default();
-    if let Some(flag) =
-        needs_layouts.filter(|_| ["tmpfs", "zfs", "nfs", "fuse"].iter().any(|name| filesystem.starts_with(name)))
+    if let Some(flag) = needs_layouts
+        && Facts::named(&filesystem).lacks_layouts
     {
         refuse!("{flag} needs file layouts, which {filesystem} does not report");
     }

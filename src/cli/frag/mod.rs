@@ -13,7 +13,7 @@ use super::terminal::{Terminal, say};
 use crate::console::Console;
 use crate::error::Exit;
 use crate::frag::{self, DiskModel, Options, Roots, Scan};
-use crate::image::{Access, Filesystem};
+use crate::image::Access;
 use crate::result::{Code, RunResult, Warning};
 use crate::target::Target;
 use crate::text::{encode_path, shell_word, show};
@@ -178,10 +178,8 @@ fn mount(args: &ImageArgs) -> Result<(Option<Target>, Option<Warning>)> {
         Err(error) if Exit::for_error(&error) == Exit::Failed => error,
         mounted => return Ok((Some(mounted?), None)),
     };
-    let no_replay = match crate::image::identify(&std::fs::File::open(file)?).map(|identity| identity.filesystem) {
-        Some(Filesystem::Btrfs) => "rescue=nologreplay",
-        _ => "norecovery",
-    };
+    let no_replay =
+        crate::image::identify(&std::fs::File::open(file)?).map_or("", |found| found.filesystem.image.no_replay);
     let mount_options = Some(format!("{},{no_replay}", args.mount_options.as_deref().unwrap_or_default()));
     let target = ImageArgs { mount_options, ..args.clone() }.target(None, Access::ReadOnly, None).map_err(|_| error)?;
     let message = "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";

@@ -172,12 +172,11 @@ fn restore(args: &Restore) -> Result<String> {
         Place::Device(device) => (image::restore_onto(&args.dump, &device, &terminal)?, device.path().to_owned()),
     };
     terminal.clear();
-    say(match header.filesystem {
-        Filesystem::Btrfs => {
-            "The layout is the original, but the data is not. On Btrfs, files that held data are unreadable (EIO), \
-             since their checksums no longer match. New files work as usual."
-        }
-        _ => "The layout is the original, but the data is not: files read as zeros. New files work as usual.",
-    });
+    let old_files = if header.filesystem.facts.checksums_data {
+        "files that held data are unreadable (EIO), since their checksums no longer match"
+    } else {
+        "files read as zeros"
+    };
+    say(&format!("The layout is the original, but the data is not: {old_files}. New files work as usual."));
     Ok(format!("Restored {}\n", describe(&path, header.filesystem, header.size)))
 }

@@ -5,11 +5,13 @@ pub mod zdb;
 
 use std::fs::File;
 
+use nix::errno::Errno;
 use nix::sys::stat::{fstat, major, minor};
 use serde::{Deserialize, Serialize};
 
 use super::histogram::{Bucket, SizeHistogram, ratio};
 use super::map::{Canvas, Use};
+use crate::filesystems::{Facts, FreeSource};
 use crate::sys;
 use crate::units::MIB;
 
@@ -110,8 +112,12 @@ impl<Sink: FnMut(u64, u64)> Joiner<Sink> {
 
 /// Asks the kernel, and commits nothing. The runs are drawn on `canvas` too.
 pub fn measure(file: &File, mut canvas: Option<&mut Canvas>) -> nix::Result<FreeSummary> {
-    if let Some(info) = sys::btrfs::info(file) {
-        return btrfs::measure(file, &info, canvas);
+    match Facts::of(file).free_space {
+        Some(FreeSource::Fsmap) => {}
+        Some(FreeSource::BtrfsTrees) => {
+            return btrfs::measure(file, &sys::btrfs::info(file).ok_or(Errno::ENOTTY)?, canvas);
+        }
+        Some(FreeSource::Zdb) | None => return Err(Errno::ENOTTY),
     }
     let device = fstat(file)?.st_dev;
     let (mut tally, mut end) = (FreeTally::default(), 0);

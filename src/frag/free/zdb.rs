@@ -11,7 +11,7 @@ pub fn measure(mount: &Mount) -> Result<FreeSummary> {
     let dataset = mount.source.to_string_lossy();
     let pool = dataset.split(['/', '@']).next().filter(|pool| pool.starts_with(char::is_alphabetic));
     let pool = pool.with_context(|| format!("{dataset} names no pool"))?;
-    let output = tools::run(tools::command("zdb")?.args(["-mm", pool]))?;
+    let output = tools::run(tools::packaged("zdb", "zfsutils-linux")?.args(["-mm", pool]))?;
     parse(&String::from_utf8_lossy(&output)).context("zdb -mm printed no free-space histogram")
 }
 

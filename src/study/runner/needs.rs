@@ -7,7 +7,6 @@ use crate::image::{Device, Recipe};
 use crate::study::plan::Plan;
 use crate::study::step::Action;
 use crate::text::show;
-use crate::tools;
 use crate::units::format_bytes;
 
 pub fn check(plan: &Plan, options: &Options) -> Result<()> {
@@ -27,10 +26,12 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
     }
     for case in &plan.cases {
         let filesystem = case.disk.recipe().map(|recipe| recipe.filesystem);
-        filesystem.map(|filesystem| tools::command(&format!("mkfs.{}", filesystem.name()))).transpose()?;
+        if let Some(filesystem) = filesystem {
+            filesystem.command(filesystem.image.mkfs, &[])?;
+        }
         for step in &case.steps {
             if let Action::Treat(treatment) = &step.action {
-                treatment.program(filesystem).map(tools::command).transpose()?;
+                treatment.check_programs(filesystem)?;
             }
         }
     }
