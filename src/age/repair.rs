@@ -74,15 +74,12 @@ fn refuse_strangers(checkpoint: &Checkpoint, workload: &dyn Workload, extras: &[
         extras.iter().map(|extra| (extra.path.as_slice(), extra.kind)).collect();
     checkpoint.job.schedule().run(workload, &mut |op: &Op<'_>, _: &Tally| {
         crate::interrupt::check()?;
-        let (path, kinds): (&[u8], &[FileType]) = match op.kind {
-            _ if unexplained.is_empty() => return Err(Stop.into()),
-            Kind::Create => (op.path, &[FileType::RegularFile]),
-            Kind::Mkdir => (op.path, &[FileType::Directory]),
-            Kind::Softlink => (op.path, &[FileType::Symlink]),
-            Kind::Rename | Kind::Hardlink => (op.to, &[FileType::RegularFile, FileType::Symlink]),
-            _ => return Ok(()),
-        };
-        if unexplained.get(path).is_some_and(|kind| kinds.contains(kind)) {
+        if unexplained.is_empty() {
+            return Err(Stop.into());
+        }
+        if let Some((path, kinds)) = op.makes()
+            && unexplained.get(path).is_some_and(|kind| kinds.contains(kind))
+        {
             unexplained.remove(path);
         }
         Ok(())

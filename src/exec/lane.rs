@@ -129,38 +129,51 @@ impl Lane {
                 self.held.remove(op.path).map_or(Ok(()), |file| self.transfer.allocate_written(file.as_fd()))
             }
             Kind::Remount | Kind::Mark => Ok(()),
-            _ => {
-                if let Some(file) = self.held.get(op.path) {
-                    return use_file(&mut self.transfer, file.as_fd(), op, true);
-                }
-                let access =
-                    if matches!(op.kind, Kind::Read | Kind::RandomRead) { OFlag::O_RDONLY } else { OFlag::O_WRONLY };
-                let file = openat(&parent, name, self.file_flags | access, Mode::empty())?;
-                use_file(&mut self.transfer, file.as_fd(), op, false)
+            Kind::Append | Kind::Write | Kind::RandomWrite => {
+                let is_held = self.held.contains_key(op.path);
+                self.with_file(op, &parent, OFlag::O_WRONLY, |transfer, file| write(transfer, file, op, is_held))
+            }
+            Kind::Read | Kind::RandomRead => {
+                self.with_file(op, &parent, OFlag::O_RDONLY, |transfer, file| transfer.read(file, op.offset, op.length))
+            }
+            Kind::Truncate => {
+                self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| ftruncate(file, signed(op.length)?))
+            }
+            Kind::Punch => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| punch(file, op)),
+            Kind::Fsync => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fsync(file)),
+            Kind::Fdatasync => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fdatasync(file)),
+            Kind::Flush => {
+                self.with_file(op, &parent, OFlag::O_WRONLY, |transfer, file| transfer.allocate_written(file))
             }
         }
     }
+
+    /// Opens the operation's file for `work`, unless the plan holds it open.
+    fn with_file(
+        &mut self,
+        op: &Op<'_>,
+        parent: &OwnedFd,
+        access: OFlag,
+        work: impl FnOnce(&mut Transfer, BorrowedFd<'_>) -> nix::Result<()>,
+    ) -> nix::Result<()> {
+        if let Some(file) = self.held.get(op.path) {
+            return work(&mut self.transfer, file.as_fd());
+        }
+        let file = openat(parent, path::split(op.path).1, self.file_flags | access, Mode::empty())?;
+        work(&mut self.transfer, file.as_fd())
+    }
 }
 
-fn use_file(transfer: &mut Transfer, file: BorrowedFd<'_>, op: &Op<'_>, is_held: bool) -> nix::Result<()> {
-    match op.kind {
-        Kind::Append | Kind::Write | Kind::RandomWrite => {
-            let filled = transfer.fill(file, op.offset, op.length);
-            filled.and_then(|()| if is_held { Ok(()) } else { transfer.allocate_written(file) }).inspect_err(|_| {
-                if op.kind == Kind::Append {
-                    let _ = signed(op.offset).and_then(|size| ftruncate(file, size));
-                }
-            })
+fn write(transfer: &mut Transfer, file: BorrowedFd<'_>, op: &Op<'_>, is_held: bool) -> nix::Result<()> {
+    let filled = transfer.fill(file, op.offset, op.length);
+    filled.and_then(|()| if is_held { Ok(()) } else { transfer.allocate_written(file) }).inspect_err(|_| {
+        if op.kind == Kind::Append {
+            let _ = signed(op.offset).and_then(|size| ftruncate(file, size));
         }
-        Kind::Read | Kind::RandomRead => transfer.read(file, op.offset, op.length),
-        Kind::Truncate => ftruncate(file, signed(op.length)?),
-        Kind::Punch if op.length > 0 => {
-            let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-            fallocate(file, flags, signed(op.offset)?, signed(op.length)?)
-        }
-        Kind::Fsync => fsync(file),
-        Kind::Fdatasync => fdatasync(file),
-        Kind::Flush => transfer.allocate_written(file),
-        _ => Ok(()),
-    }
+    })
+}
+
+fn punch(file: BorrowedFd<'_>, op: &Op<'_>) -> nix::Result<()> {
+    let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    if op.length > 0 { fallocate(file, flags, signed(op.offset)?, signed(op.length)?) } else { Ok(()) }
 }

@@ -108,9 +108,7 @@ impl Executor {
 
     /// Whether `op` may wait for other threads. All others run at once, after a [`Self::drain`].
     pub fn queues(&self, op: &Op<'_>) -> bool {
-        let is_barrier =
-            matches!(op.kind, Kind::Mkdir | Kind::Rmdir | Kind::Open | Kind::Sync | Kind::Remount | Kind::Mark);
-        !self.crew.is_alone() && !is_barrier && self.held.is_empty()
+        !self.crew.is_alone() && !op.kind.runs_alone() && self.held.is_empty()
     }
 
     /// Whether `op`, which adds `growth` bytes, can join the operations that wait.
@@ -156,12 +154,7 @@ impl Executor {
 
     fn retry(&self, op: &Op<'_>, errno: Errno) -> Result<(), Failure> {
         match errno {
-            // A second flush would succeed whether or not the data got there.
-            _ if matches!(op.kind, Kind::Sync | Kind::Fsync | Kind::Fdatasync | Kind::Flush | Kind::Close)
-                && errno != Errno::EMFILE =>
-            {
-                return Err(Failure::new(op, errno));
-            }
+            _ if op.kind.flushes() && errno != Errno::EMFILE => return Err(Failure::new(op, errno)),
             // Freed blocks may wait for a commit.
             Errno::ENOSPC | Errno::EDQUOT => _ = self.crew.own_lane().call(&Op::new(Kind::Sync, b"")),
             Errno::EMFILE | Errno::ENFILE => self.crew.lanes().for_each(|mut lane| lane.directories.shrink()),
@@ -172,18 +165,19 @@ impl Executor {
 
     /// Keeps track of links and open files. A resumed run calls it for the operations already done.
     pub fn note(&mut self, op: &Op<'_>) {
-        match op.kind {
-            Kind::Open => _ = self.held.insert(op.path.into()),
-            Kind::Close => _ = self.held.remove(op.path),
-            Kind::Hardlink => self.linked.extend([key_of(op.path), key_of(op.to)]),
-            Kind::Delete if !self.linked.is_empty() => _ = self.linked.remove(&key_of(op.path)),
-            Kind::Rename if self.linked.remove(&key_of(op.path)) => _ = self.linked.insert(key_of(op.to)),
-            _ => {}
+        if op.kind == Kind::Open {
+            self.held.insert(op.path.into());
+        } else if op.kind == Kind::Close {
+            self.held.remove(op.path);
+        } else if op.kind == Kind::Hardlink {
+            self.linked.extend([key_of(op.path), key_of(op.to)]);
+        } else if !self.linked.is_empty() && op.removes().is_some_and(|path| self.linked.remove(&key_of(path))) {
+            self.linked.extend(op.makes().map(|(path, _)| key_of(path)));
         }
     }
 
     fn keys_of(&self, op: &Op<'_>) -> Keys {
-        let paths = [Some(key_of(op.path)), matches!(op.kind, Kind::Rename | Kind::Hardlink).then(|| key_of(op.to))];
+        let paths = op.touches().map(|path| path.map(key_of));
         let is_linked = op.kind == Kind::Hardlink || paths.iter().flatten().any(|key| self.linked.contains(key));
         [paths[0], paths[1], is_linked.then_some(LINKED)]
     }

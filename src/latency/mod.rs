@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use strum::VariantArray;
 
 pub use log::LatencyLog;
 pub use summary::{Latencies, LatencySummary};
@@ -18,49 +19,42 @@ const LONGEST_NS: u64 = 3_600_000_000_000;
 /// Three digits keep every percentile within 0.1% of the true sample.
 const SIGNIFICANT_DIGITS: u8 = 3;
 
-macro_rules! operations {
-    ($($variant:ident = $name:literal,)*) => {
-        /// What is timed. The names are keys of `latency` in a result.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Timed { $($variant,)* }
-
-        impl Timed {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-        }
-    };
+/// What is timed. The names are keys of `latency` in a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Timed {
+    Append,
+    Close,
+    Create,
+    Delete,
+    Fdatasync,
+    Fiemap,
+    Flush,
+    FreeSpace,
+    Fsync,
+    Hardlink,
+    Materialize,
+    Mkdir,
+    Open,
+    Punch,
+    RandomRead,
+    RandomWrite,
+    Read,
+    Readdir,
+    Remount,
+    Rename,
+    Rmdir,
+    Softlink,
+    Stat,
+    Sync,
+    Truncate,
+    Write,
 }
 
-operations! {
-    Append = "append",
-    Close = "close",
-    Create = "create",
-    Delete = "delete",
-    Fdatasync = "fdatasync",
-    Fiemap = "fiemap",
-    Flush = "flush",
-    FreeSpace = "free_space",
-    Fsync = "fsync",
-    Hardlink = "hardlink",
-    Materialize = "materialize",
-    Mkdir = "mkdir",
-    Open = "open",
-    Punch = "punch",
-    RandomRead = "random_read",
-    RandomWrite = "random_write",
-    Read = "read",
-    Readdir = "readdir",
-    Remount = "remount",
-    Rename = "rename",
-    Rmdir = "rmdir",
-    Softlink = "softlink",
-    Stat = "stat",
-    Sync = "sync",
-    Truncate = "truncate",
-    Write = "write",
+impl Timed {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// One operation's samples. The extremes and the total are exact.
@@ -111,7 +105,7 @@ impl Default for Recorder {
 
 impl Recorder {
     pub fn new(log: Option<LatencyLog>) -> Self {
-        Self { samples: vec![None; Timed::ALL.len()], log: log.map(log::Rows::new) }
+        Self { samples: vec![None; Timed::VARIANTS.len()], log: log.map(log::Rows::new) }
     }
 
     /// An empty recorder with the same log, for another thread or another test.
@@ -157,7 +151,10 @@ impl Recorder {
     }
 
     fn recorded(&self) -> impl Iterator<Item = (Timed, &Samples)> {
-        Timed::ALL.iter().zip(&self.samples).filter_map(|(&operation, samples)| Some((operation, samples.as_ref()?)))
+        Timed::VARIANTS
+            .iter()
+            .zip(&self.samples)
+            .filter_map(|(&operation, samples)| Some((operation, samples.as_ref()?)))
     }
 
     /// Moves the samples of `other` here, and leaves it empty for reuse.
@@ -171,7 +168,7 @@ impl Recorder {
     /// Adds the samples of a saved result.
     pub fn absorb_saved(&mut self, saved: &Latencies) -> Result<()> {
         for (name, summary) in saved {
-            let Some(&operation) = Timed::ALL.iter().find(|operation| operation.name() == name) else {
+            let Some(&operation) = Timed::VARIANTS.iter().find(|operation| operation.name() == name) else {
                 refuse!("latency.{name} is not an operation that this version knows");
             };
             let Some(samples) = summary.samples() else {

@@ -109,11 +109,8 @@ impl Model {
                 if op.kind == Kind::Append && op.offset != old {
                     return Err(format!("the append is at {}, but {} has {old} bytes", op.offset, shown(op.path)));
                 }
-                let new = match op.kind {
-                    Kind::Truncate => op.length,
-                    _ if op.length == 0 => old,
-                    _ => old.max(end),
-                };
+                let grown = if op.length == 0 { old } else { old.max(end) };
+                let new = if op.kind == Kind::Truncate { op.length } else { grown };
                 self.inodes[inode].size = new;
                 return Ok(Effect::resizes(old, new));
             }

@@ -1,63 +1,105 @@
 //! The operations that every workload is made of.
 
+use rustix::fs::FileType;
 use sha2::{Digest as _, Sha256};
 
-macro_rules! kinds {
-    ($($(#[$doc:meta])* $variant:ident = $code:literal $name:literal,)*) => {
-        /// The codes go into digests and the names into traces, so neither ever changes.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Kind { $($(#[$doc])* $variant = $code,)* }
-
-        impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-        }
-    };
+/// The codes go into digests and the names into traces, so neither ever changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Mkdir = 1,
+    Rmdir = 2,
+    /// A new file of `length` bytes.
+    Create = 3,
+    /// Removes a file or a link.
+    Delete = 4,
+    /// Adds `length` bytes at `offset`, which is the file's size.
+    Append = 5,
+    /// Writes over a range, and extends the file if the range passes its end.
+    Write = 6,
+    RandomWrite = 7,
+    Read = 8,
+    RandomRead = 9,
+    /// Moves a file or a link to `to`, replacing any that is there.
+    Rename = 10,
+    Readdir = 11,
+    /// Sets the size to `length`.
+    Truncate = 12,
+    /// Makes `path` a symbolic link to `to`.
+    Softlink = 13,
+    /// Makes `to` another name for `path`.
+    Hardlink = 14,
+    Punch = 15,
+    Fsync = 16,
+    Fdatasync = 17,
+    /// Holds a file open until `close`. Its data is then written back only by `flush` or a sync.
+    Open = 18,
+    Flush = 19,
+    Close = 20,
+    Sync = 21,
+    Remount = 22,
+    /// Ends a round or a commit.
+    Mark = 23,
 }
 
-kinds! {
-    Mkdir = 1 "mkdir",
-    Rmdir = 2 "rmdir",
-    /// A new file of `length` bytes.
-    Create = 3 "create",
-    /// Removes a file or a link.
-    Delete = 4 "delete",
-    /// Adds `length` bytes at `offset`, which is the file's size.
-    Append = 5 "append",
-    /// Writes over a range, and extends the file if the range passes its end.
-    Write = 6 "write",
-    RandomWrite = 7 "random_write",
-    Read = 8 "read",
-    RandomRead = 9 "random_read",
-    /// Moves a file or a link to `to`, replacing any that is there.
-    Rename = 10 "rename",
-    Readdir = 11 "readdir",
-    /// Sets the size to `length`.
-    Truncate = 12 "truncate",
-    /// Makes `path` a symbolic link to `to`.
-    Softlink = 13 "softlink",
-    /// Makes `to` another name for `path`.
-    Hardlink = 14 "hardlink",
-    Punch = 15 "punch",
-    Fsync = 16 "fsync",
-    Fdatasync = 17 "fdatasync",
-    /// Holds a file open until `close`. Its data is then written back only by `flush` or a sync.
-    Open = 18 "open",
-    Flush = 19 "flush",
-    Close = 20 "close",
-    Sync = 21 "sync",
-    Remount = 22 "remount",
-    /// Ends a round or a commit.
-    Mark = 23 "mark",
+/// What an operation does with one of its two paths.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Ignores,
+    Uses,
+    /// One of these.
+    Makes(&'static [FileType]),
+    Removes,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    /// Its `length` counts as churn.
+    Writes,
+    /// Sends data on its way. A second try would succeed whether or not the data got there.
+    Flushes,
+    Other,
 }
 
 impl Kind {
-    /// Whether `length` counts as churn.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// The roles of `path` and `to`, the class, and whether all threads must wait for it.
+    fn row(self) -> (Role, Role, Class, bool) {
+        use Class::{Flushes, Other, Writes};
+        use FileType::{Directory, RegularFile, Symlink};
+        use Role::{Ignores, Makes, Removes, Uses};
+        match self {
+            Self::Mkdir => (Makes(&[Directory]), Ignores, Other, true),
+            Self::Rmdir => (Removes, Ignores, Other, true),
+            Self::Create => (Makes(&[RegularFile]), Ignores, Writes, false),
+            Self::Delete => (Removes, Ignores, Other, false),
+            Self::Append | Self::Write | Self::RandomWrite => (Uses, Ignores, Writes, false),
+            Self::Read | Self::RandomRead | Self::Readdir | Self::Truncate | Self::Punch => {
+                (Uses, Ignores, Other, false)
+            }
+            Self::Rename => (Removes, Makes(&[RegularFile, Symlink]), Other, false),
+            Self::Softlink => (Makes(&[Symlink]), Ignores, Other, false),
+            Self::Hardlink => (Uses, Makes(&[RegularFile]), Other, false),
+            Self::Fsync | Self::Fdatasync | Self::Flush | Self::Close => (Uses, Ignores, Flushes, false),
+            Self::Open => (Uses, Ignores, Other, true),
+            Self::Sync => (Ignores, Ignores, Flushes, true),
+            Self::Remount | Self::Mark => (Ignores, Ignores, Other, true),
+        }
+    }
+
     pub fn writes(self) -> bool {
-        matches!(self, Self::Create | Self::Append | Self::Write | Self::RandomWrite)
+        self.row().2 == Class::Writes
+    }
+
+    pub fn flushes(self) -> bool {
+        self.row().2 == Class::Flushes
+    }
+
+    pub fn runs_alone(self) -> bool {
+        self.row().3
     }
 }
 
@@ -82,6 +124,27 @@ impl<'a> Op<'a> {
 
     pub fn to(self, to: &'a [u8]) -> Self {
         Self { to, ..self }
+    }
+
+    fn roles(&self) -> [(&'a [u8], Role); 2] {
+        let (of_path, of_to, ..) = self.kind.row();
+        [(self.path, of_path), (self.to, of_to)]
+    }
+
+    /// The paths that it uses, makes or removes.
+    pub fn touches(&self) -> [Option<&'a [u8]>; 2] {
+        self.roles().map(|(path, role)| (role != Role::Ignores).then_some(path))
+    }
+
+    /// The name that it adds, and what that may be.
+    pub fn makes(&self) -> Option<(&'a [u8], &'static [FileType])> {
+        self.roles()
+            .into_iter()
+            .find_map(|(path, role)| if let Role::Makes(kinds) = role { Some((path, kinds)) } else { None })
+    }
+
+    pub fn removes(&self) -> Option<&'a [u8]> {
+        self.roles().into_iter().find_map(|(path, role)| (role == Role::Removes).then_some(path))
     }
 }
 

@@ -133,7 +133,8 @@ impl Simulator {
                 self.link(op.path, inode);
                 self.allocate(inode, 0..op.length.div_ceil(block))?;
             }
-            Kind::Append | Kind::Write | Kind::RandomWrite if op.length > 0 => {
+            Kind::Append | Kind::Write | Kind::RandomWrite if op.length == 0 => {}
+            Kind::Append | Kind::Write | Kind::RandomWrite => {
                 self.allocate(self.inode(op.path)?, start / block..end.div_ceil(block))?;
             }
             Kind::Truncate => self.release(self.inode(op.path)?, op.length.div_ceil(block)..u64::MAX),
@@ -151,7 +152,8 @@ impl Simulator {
                 let inode = self.inode(op.path)?;
                 self.open.retain(|&open| open != inode);
             }
-            _ => {}
+            Kind::Mkdir | Kind::Rmdir | Kind::Softlink | Kind::Read | Kind::RandomRead | Kind::Readdir => {}
+            Kind::Fsync | Kind::Fdatasync | Kind::Flush | Kind::Sync | Kind::Remount | Kind::Mark => {}
         }
         Ok(())
     }

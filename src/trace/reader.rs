@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use flate2::bufread::MultiGzDecoder;
+use strum::VariantArray;
 
 use super::{COLUMNS, END_LINE, FORMAT_VERSION, ORIGIN_LINE, Origin, VERSION_LINE};
 use crate::plan::{Kind, Op, path};
@@ -158,7 +159,7 @@ impl<'a> Reader<'a> {
             return Err(format!("seq is {seq} where {expected} is due, so a line is missing or repeated"));
         }
         self.next_seq = Some(seq.wrapping_add(1));
-        let kind = *Kind::ALL
+        let kind = *Kind::VARIANTS
             .iter()
             .find(|known| kind.eq_ignore_ascii_case(known.name().as_bytes()))
             .ok_or_else(|| format!("'{}' is not an operation", path::shown(kind)))?;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::Sample;
 use crate::age::state::Checkpoint;
@@ -80,7 +81,10 @@ impl fmt::Display for Condition {
 
 fn blank_sample() -> Sample {
     Sample {
-        latency: Timed::ALL.iter().map(|operation| (operation.name().to_owned(), LatencySummary::default())).collect(),
+        latency: Timed::VARIANTS
+            .iter()
+            .map(|operation| (operation.name().to_owned(), LatencySummary::default()))
+            .collect(),
         files: Some(FileSummary::default()),
         free: Some(FreeSummary::default()),
         bench: Some(vec![TestResult::default(); 8]),

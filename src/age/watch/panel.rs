@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 
-use crate::plan::{Kind, Op, path};
+use rustix::fs::FileType;
+
+use crate::plan::{Op, path};
 
 const MOST_FILES: usize = 16_384;
 
@@ -23,15 +25,13 @@ impl Panel {
     }
 
     pub fn follow(&mut self, op: &Op<'_>) {
-        match op.kind {
-            Kind::Create => self.add(op.path),
-            Kind::Hardlink => self.add(op.to),
-            Kind::Delete => self.remove(op.path),
-            Kind::Rename => {
-                self.remove(op.path);
-                self.add(op.to);
-            }
-            _ => {}
+        if let Some(path) = op.removes() {
+            self.remove(path);
+        }
+        if let Some((path, kinds)) = op.makes()
+            && kinds.contains(&FileType::RegularFile)
+        {
+            self.add(path);
         }
     }
 

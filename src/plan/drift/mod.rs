@@ -188,61 +188,72 @@ impl Drift<'_> {
     /// Carries out `kind` on a file. False if it made room instead, which may have cost that file its life.
     fn act(&mut self, kind: Kind, index: usize, ledger: &mut Ledger<'_>) -> Result<bool> {
         let file = *self.files.get(index);
-        let (offset, length) = match kind {
-            Kind::Append => (file.size, self.draw_size()),
-            Kind::Write | Kind::Read => (0, self.draw_size()),
-            Kind::RandomWrite | Kind::RandomRead => self.draw_record(file.size, self.alignment),
-            Kind::Punch => self.draw_record(file.size, BLOCK),
-            Kind::Truncate => (0, self.dice.range.below(file.size / self.alignment) * self.alignment),
-            _ => (0, 0),
+        // The range, and the file's size afterwards.
+        let ((offset, length), size) = match kind {
+            Kind::Append | Kind::Write => {
+                let (offset, length) = (if kind == Kind::Append { file.size } else { 0 }, self.draw_size());
+                ((offset, length), file.size.max(offset + length))
+            }
+            Kind::Read => ((0, self.draw_size().min(file.size)), file.size),
+            Kind::RandomWrite | Kind::RandomRead => {
+                let (offset, length) = self.draw_record(file.size, self.alignment);
+                // A write to an empty file extends it, so that every write adds to the churn.
+                let size = if kind == Kind::RandomWrite && file.size == 0 { length } else { file.size };
+                ((offset, length.min(size)), size)
+            }
+            Kind::Punch => (self.draw_record(file.size, BLOCK), file.size),
+            Kind::Truncate => {
+                let size = self.dice.range.below(file.size / self.alignment) * self.alignment;
+                ((0, size), size)
+            }
+            Kind::Delete | Kind::Readdir | Kind::Rename | Kind::Softlink | Kind::Hardlink => ((0, 0), file.size),
+            Kind::Create
+            | Kind::Mkdir
+            | Kind::Rmdir
+            | Kind::Open
+            | Kind::Close
+            | Kind::Fsync
+            | Kind::Fdatasync
+            | Kind::Flush
+            | Kind::Sync
+            | Kind::Remount
+            | Kind::Mark => anyhow::bail!("{} is not done to a chosen file", kind.name()),
         };
-        let (length, size) = match kind {
-            Kind::Append | Kind::Write => (length, file.size.max(offset + length)),
-            Kind::Truncate => (length, length),
-            // A write to an empty file extends it, so that every write adds to the churn.
-            Kind::RandomWrite if file.size == 0 => (length, length),
-            Kind::Punch => (length, file.size),
-            _ => (length.min(file.size), file.size),
-        };
-        let (bytes, names) = match kind {
-            Kind::Softlink => (self.budget.file_overhead, 1),
-            Kind::Hardlink => (0, 1),
-            _ => (self.budget.cost(size).saturating_sub(self.budget.cost(file.size)), 0),
-        };
+        let growth = self.budget.cost(size).saturating_sub(self.budget.cost(file.size));
+        let bytes = if kind == Kind::Softlink { self.budget.file_overhead } else { growth };
+        let names = u64::from(kind == Kind::Softlink || kind == Kind::Hardlink);
         if self.make_room(bytes, names, ledger)? {
             return Ok(false);
         }
         self.files.spell("f", file.name, &mut self.path);
-        match kind {
-            Kind::Delete => self.delete(Some(index), ledger)?,
-            Kind::Readdir => ledger.touch(kind, super::path::split(&self.path).0)?,
-            Kind::Rename => {
-                let name = self.files.new_name(false);
-                self.files.spell("f", name, &mut self.other_path);
-                ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
-                self.files.remove(index);
-                self.files.add(File { name, ..file });
-            }
-            Kind::Softlink => {
-                let name = self.files.new_name(false);
-                self.files.spell("s", name, &mut self.other_path);
-                ledger.push(Op::new(kind, &self.other_path).to(&self.path), Effect::adds(Holding::Symlink))?;
-                self.symlinks.push(name);
-                self.names += 1;
-            }
-            Kind::Hardlink if file.links == MOST_LINKS => self.unlink(index, ledger)?,
-            Kind::Hardlink => {
-                self.files.spell_link(&file, file.links + 1, &mut self.other_path);
-                ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
-                self.files.get(index).links += 1;
-                self.names += 1;
-            }
-            _ => {
-                ledger.push(Op::new(kind, &self.path).range(offset, length), Effect::resizes(file.size, size))?;
-                self.files.get(index).size = size;
-                if kind.writes() {
-                    self.maybe_sync(ledger)?;
-                }
+        if kind == Kind::Delete {
+            self.delete(Some(index), ledger)?;
+        } else if kind == Kind::Readdir {
+            ledger.touch(kind, super::path::split(&self.path).0)?;
+        } else if kind == Kind::Rename {
+            let name = self.files.new_name(false);
+            self.files.spell("f", name, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
+            self.files.remove(index);
+            self.files.add(File { name, ..file });
+        } else if kind == Kind::Softlink {
+            let name = self.files.new_name(false);
+            self.files.spell("s", name, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.other_path).to(&self.path), Effect::adds(Holding::Symlink))?;
+            self.symlinks.push(name);
+            self.names += 1;
+        } else if kind == Kind::Hardlink && file.links == MOST_LINKS {
+            self.unlink(index, ledger)?;
+        } else if kind == Kind::Hardlink {
+            self.files.spell_link(&file, file.links + 1, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
+            self.files.get(index).links += 1;
+            self.names += 1;
+        } else {
+            ledger.push(Op::new(kind, &self.path).range(offset, length), Effect::resizes(file.size, size))?;
+            self.files.get(index).size = size;
+            if kind.writes() {
+                self.maybe_sync(ledger)?;
             }
         }
         Ok(true)
@@ -250,16 +261,18 @@ impl Drift<'_> {
 
     fn step(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
         self.files.drift();
-        match if self.needs_filling { Kind::Create } else { MIX[self.mix.draw(&mut self.dice.kind)] } {
-            Kind::Create => self.create(ledger),
-            Kind::Remount => ledger.touch(Kind::Remount, b""),
-            kind => loop {
-                let Some(index) = self.files.choose() else { return self.create(ledger) };
-                if self.act(kind, index, ledger)? {
-                    return Ok(());
-                }
-            },
+        let kind = if self.needs_filling { Kind::Create } else { MIX[self.mix.draw(&mut self.dice.kind)] };
+        if kind == Kind::Remount {
+            return ledger.touch(kind, b"");
         }
+        while kind != Kind::Create
+            && let Some(index) = self.files.choose()
+        {
+            if self.act(kind, index, ledger)? {
+                return Ok(());
+            }
+        }
+        self.create(ledger)
     }
 }
 
