@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
-use rustix::fs::FileType;
 
 use super::state::Checkpoint;
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::base::units::format_count;
 use crate::plan::model::{Model, Node};
 use crate::plan::{Digest, Op, Stop, Tally, Workload, path};
-use crate::units::format_count;
-use crate::walk::{Entry, Step, walk};
+use crate::sys::walk::{Entry, Event, FileType, walk};
 
 const OPS_BETWEEN_POLLS: u64 = 1 << 14;
 
@@ -23,7 +22,7 @@ pub fn expected_tree(checkpoint: &Checkpoint, workload: &dyn Workload, console: 
             return Err(Stop.into());
         }
         if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
-            crate::interrupt::check()?;
+            crate::base::interrupt::check()?;
             console.progress(
                 Some(after.ops as f64 / done as f64),
                 &format!("planning again: {} operations", format_count(after.ops)),
@@ -122,14 +121,14 @@ pub fn compare(model: &Model, tree: Option<&OwnedFd>) -> Result<Differences> {
     let (model_inodes, disk_inodes) = (HashMap::new(), HashMap::new());
     let mut auditor = Auditor { model, seen: HashSet::new(), model_inodes, disk_inodes, found: Differences::default() };
     if let Some(tree) = tree {
-        walk(tree, |step| {
-            crate::interrupt::check()?;
-            let (entry, visited) = match step {
-                Step::Enter => return Ok(()),
-                Step::Leaf(entry, kind) => (entry, auditor.visit(entry, kind)),
-                Step::Leave(entry) => (entry, auditor.visit(entry, FileType::Directory)),
-                Step::Elsewhere(entry) => (entry, auditor.visit(entry, FileType::Unknown)),
-                Step::Unreadable(entry, errno) => (entry, Err(errno.into())),
+        walk(tree, |event| {
+            crate::base::interrupt::check()?;
+            let (entry, visited) = match event {
+                Event::Enter => return Ok(()),
+                Event::Leaf(entry, kind) => (entry, auditor.visit(entry, kind)),
+                Event::Leave(entry) => (entry, auditor.visit(entry, FileType::Directory)),
+                Event::Elsewhere(entry) => (entry, auditor.visit(entry, FileType::Unknown)),
+                Event::Unreadable(entry, errno) => (entry, Err(errno.into())),
             };
             visited.with_context(|| format!("cannot read {} in the tree", entry.shown()))
         })?;

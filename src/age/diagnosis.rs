@@ -7,9 +7,9 @@ use nix::errno::Errno;
 
 use super::job::Job;
 use super::prepare::Footprint;
+use crate::base::units::{MIB, format_bytes, format_count, format_percent};
 use crate::exec::Failure;
 use crate::plan::Tally;
-use crate::units::{MIB, format_bytes, format_count, format_percent};
 
 /// What one more try should stay under, as a share of what fitted this time.
 const MARGIN: f64 = 0.95;
@@ -73,7 +73,7 @@ pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) ->
 
 /// The free space in Btrfs's data chunks. df hides it, and shows none at all, once the metadata is full.
 fn btrfs_data_room(directory: &File) -> Option<u64> {
-    let uuid = crate::text::uuid(&crate::sys::btrfs::info(directory)?.id);
+    let uuid = crate::base::text::uuid(&crate::sys::btrfs::info(directory)?.id);
     let figure = |name: &str| {
         std::fs::read_to_string(format!("/sys/fs/btrfs/{uuid}/allocation/data/{name}")).ok()?.trim().parse::<u64>().ok()
     };

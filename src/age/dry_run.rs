@@ -7,14 +7,14 @@ use anyhow::Result;
 use super::prepare::Draft;
 use super::request::Request;
 use super::result::{AgeBody, AgeResult, Stopped};
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::base::units::{format_bytes, format_count};
+use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::plan::{Digest, Op, Stop, Tally};
 use crate::result::{Code, Env, RunResult};
 use crate::simulate::Simulator;
-use crate::space::Space;
-use crate::target::Target;
 use crate::trace;
-use crate::units::{format_bytes, format_count};
 
 const OPS_BETWEEN_POLLS: u64 = 1 << 14;
 
@@ -30,7 +30,7 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
     let planned = job.schedule().run(&*draft.workload, &mut |op: &Op<'_>, after: &Tally| {
         if request.ops.is_some_and(|limit| after.ops > limit) {
             stopped = Stopped::Ops;
-        } else if crate::interrupt::requested() {
+        } else if crate::base::interrupt::requested() {
             stopped = Stopped::Interrupted;
         } else if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
             let done = job.options.churn.map(|goal| after.churn_bytes as f64 / goal as f64);

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::request::Request;
 use super::shard::Shard;
 use super::watch::Cadence;
+use crate::base::keys::{Keys, StoredKeys};
+use crate::base::text::decode_path;
 use crate::bench::Test;
+use crate::disk::filler::DataShape;
 use crate::exec::{Kernel, Settings};
-use crate::filler::DataShape;
-use crate::plan::{Budget, PLAN_VERSION, Schedule, Style, Tally, Workload};
-use crate::profile::{Backend, Keys, Profile, StoredKeys};
-use crate::text::decode_path;
+use crate::plan::{Backend, Budget, PLAN_VERSION, Schedule, Style, Tally, Workload};
+use crate::profile::Profile;
 use crate::trace::{Origin, Playback, Replay};
 
 pub const MOST_THREADS: usize = 256;

@@ -11,16 +11,15 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::syncfs;
-use rustix::fs::FileType;
 
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::base::units::{format_bytes, format_count};
 use crate::exec::{Settings, Transfer};
-use crate::latency::{Recorder, Timed};
-use crate::profile::Backend;
+use crate::plan::Backend;
+use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Warning};
 use crate::sys::fiemap::{Extent, ExtentReader};
-use crate::units::{format_bytes, format_count};
-use crate::walk::{Entry, Step, open_quietly, walk};
+use crate::sys::walk::{Entry, Event, FileType, open_quietly, walk};
 
 const PROGRESS_GAP: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -58,13 +57,13 @@ pub fn materialize(
         }
         Ok(())
     };
-    walk(tree, |step| {
-        let (entry, outcome) = match step {
-            Step::Leaf(entry, FileType::RegularFile) => (entry, fill(entry)),
-            Step::Unreadable(entry, errno) => (entry, Err(errno)),
+    walk(tree, |event| {
+        let (entry, outcome) = match event {
+            Event::Leaf(entry, FileType::RegularFile) => (entry, fill(entry)),
+            Event::Unreadable(entry, errno) => (entry, Err(errno)),
             _ => return Ok(()),
         };
-        crate::interrupt::check()?;
+        crate::base::interrupt::check()?;
         outcome.with_context(|| format!("cannot materialize {}", entry.shown()))
     })?;
     syncfs(tree).context("cannot flush the materialized data")?;
@@ -79,14 +78,14 @@ pub fn materialize(
 /// fallocate never makes an inline file, so each of these has moved.
 fn count_inline_files(tree: &OwnedFd, reader: &mut ExtentReader) -> Result<u64> {
     let mut count: u64 = 0;
-    walk(tree, |step| {
-        if let Step::Leaf(entry, FileType::RegularFile) = step
+    walk(tree, |event| {
+        if let Event::Leaf(entry, FileType::RegularFile) = event
             && entry.stat().is_ok_and(|stat| stat.st_size <= stat.st_blksize)
             && let Ok(file) = open_quietly(entry.parent, entry.name, OFlag::O_NONBLOCK)
         {
             let _ = reader.read(&file, false, |extent| count += u64::from(extent.has(Extent::INLINE)));
         }
-        Ok(crate::interrupt::check()?)
+        Ok(crate::base::interrupt::check()?)
     })?;
     Ok(count)
 }

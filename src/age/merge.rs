@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 
 use super::result::{AgeResult, fill_warning};
 use super::watch::Sample;
-use crate::latency::Recorder;
 use crate::plan::{Budget, Findings};
+use crate::result::latency::Recorder;
 use crate::result::{Code, Warnings};
 
 /// Each result comes with its file's name.
@@ -28,7 +28,7 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     merged.command = "merge".to_owned();
     merged.latency = latencies.summary();
     let body = &mut merged.body;
-    body.digest = crate::text::hex(&digest.finalize());
+    body.digest = crate::base::text::hex(&digest.finalize());
     let whole = |part: u64| part.saturating_mul(count);
     let Budget { bytes, capacity, inodes, .. } = body.budget;
     body.budget = Budget { bytes: whole(bytes), capacity: whole(capacity), inodes: inodes.map(whole), ..body.budget };

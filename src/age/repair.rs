@@ -6,15 +6,15 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustix::fs::FileType;
 
 use super::audit::{self, Differences, Extra};
 use super::state::Checkpoint;
-use crate::console::Console;
+use crate::base::console::Console;
 use crate::exec::{Executor, Settings};
-use crate::latency::Recorder;
 use crate::plan::model::{Model, Node};
 use crate::plan::{Kind, Op, Stop, Style, Tally, Workload, path};
+use crate::result::latency::Recorder;
+use crate::sys::walk::FileType;
 
 /// Returns how many entries had to change.
 pub fn restore(
@@ -32,10 +32,10 @@ pub fn restore(
     let mut executor = Executor::new(&settings, &Recorder::default())?;
     executor.attach(tree)?;
     let mended = mend(&model, differences, |op| {
-        crate::interrupt::check()?;
+        crate::base::interrupt::check()?;
         Ok(executor.run(&op)?)
     });
-    crate::interrupt::check()?;
+    crate::base::interrupt::check()?;
     mended.context("cannot put the tree back to its checkpoint")?;
     Ok(changes)
 }
@@ -73,7 +73,7 @@ fn refuse_strangers(checkpoint: &Checkpoint, workload: &dyn Workload, extras: &[
     let mut unexplained: HashMap<&[u8], FileType> =
         extras.iter().map(|extra| (extra.path.as_slice(), extra.kind)).collect();
     checkpoint.job.schedule().run(workload, &mut |op: &Op<'_>, _: &Tally| {
-        crate::interrupt::check()?;
+        crate::base::interrupt::check()?;
         if unexplained.is_empty() {
             return Err(Stop.into());
         }

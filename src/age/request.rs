@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::shard::Shard;
 use super::watch::{Cadence, Condition};
 use crate::bench::Test;
-use crate::profile::{Backend, Churn, SyncEvery};
+use crate::plan::Backend;
+use crate::profile::{Churn, SyncEvery};
 use crate::simulate::Allocator;
 
 #[derive(Debug, Default)]

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{Job, Options};
 use super::watch::{Round, Sample};
+use crate::base::units::format_percent;
 use crate::frag::{FileSummary, FreeSummary};
-use crate::plan::histogram::{CLOSE_ENOUGH, Distance, Histograms};
+use crate::plan::histograms::{Distance, Histograms};
 use crate::plan::{Budget, Findings, Tally};
 use crate::result::{Code, RunResult, Warning};
 use crate::simulate::Simulated;
-use crate::units::format_percent;
+use crate::workload::histogram::CLOSE_ENOUGH;
 
 pub type AgeResult = RunResult<AgeBody>;
 

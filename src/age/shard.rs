@@ -13,11 +13,11 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use serde::{Deserialize, Serialize};
 
-use crate::data_dir::DataDir;
+use crate::base::keys::StoredKeys;
+use crate::base::text::show;
+use crate::base::units::MIB;
+use crate::disk::data_dir::DataDir;
 use crate::plan::Budget;
-use crate::profile::StoredKeys;
-use crate::text::show;
-use crate::units::MIB;
 
 pub const AGREEMENT: &str = "shards";
 const FORMAT_VERSION: u64 = 1;

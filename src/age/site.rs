@@ -10,11 +10,11 @@ use nix::sys::stat::mkdirat;
 
 use super::shard::{AGREEMENT, Shard};
 use super::state::{Checkpoint, StateFile};
-use crate::data_dir::{self, DataDir};
+use crate::base::text::show;
+use crate::disk::data_dir::{self, DataDir};
+use crate::disk::target::Target;
 use crate::exec::DIRECTORY_MODE;
-use crate::target::Target;
-use crate::text::show;
-use crate::walk::open_directory;
+use crate::sys::walk::open_directory;
 
 pub const TREE: &str = "tree";
 const STATE: &str = "state";

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::result::Stopped;
 use super::state::StateFile;
 use super::{audit, site};
-use crate::console::Console;
-use crate::data_dir::DataDir;
+use crate::base::console::Console;
+use crate::base::text::{encode_path, encode_with, show};
+use crate::disk::data_dir::DataDir;
+use crate::disk::target::Target;
 use crate::result::{Code, Env, RunResult};
-use crate::target::Target;
-use crate::text::{encode_path, encode_with, show};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrongSize {
@@ -84,7 +84,8 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
     }
     let body = &mut result.body;
     if let Some(tree) = site::open_tree(&data, None, false)?.filter(|_| body.digest.is_none()) {
-        let listed = crate::walk::list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
+        let listed =
+            crate::sys::walk::list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
         let has_state =
             |name: &str| name.strip_prefix("shard-").is_some_and(|index| names.contains(&format!("state-{index}")));
         body.extra.extend(listed.filter(|name| !has_state(name)));

@@ -12,11 +12,11 @@ use super::scratch::{Scratch, reopen};
 use super::tracer::Tracer;
 use super::transfer::Shape;
 use super::{Options, Test};
-use crate::space::Space;
+use crate::base::text::show;
+use crate::base::units::{GIB, MIB, format_bytes, format_count};
+use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::sys::uring::Ring;
-use crate::target::Target;
-use crate::text::show;
-use crate::units::{GIB, MIB, format_bytes, format_count};
 
 /// Linux moves under 2 GiB in one call.
 const LARGEST_BLOCK: u64 = GIB;
@@ -87,7 +87,7 @@ pub fn test_files(options: &Options, target: &Target, directory: &File, device: 
     }
     room(options, &space, &name)?;
     if options.has(Test::Files) {
-        crate::data_dir::DataDir::find(target)?;
+        crate::disk::data_dir::DataDir::find(target)?;
     }
     let scratch = Scratch::new(target)?;
     let file = scratch.file().map_err(|error| bad_input!("{error:#}"))?;

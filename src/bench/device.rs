@@ -9,12 +9,12 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use rustix::fs::{AtFlags, SeekFrom, StatxFlags, seek, statx};
 
-use crate::filesystems::Facts;
-use crate::mounts;
-use crate::space::Space;
+use crate::disk::filesystems::Facts;
+use crate::disk::space::Space;
 use crate::sys::buffer::AlignedBuffer;
+use crate::sys::file::{next_data, next_hole, stated_alignment};
+use crate::sys::mounts;
 
 pub const SECTOR: u64 = 512;
 pub const DROP_CACHES: &str = "/proc/sys/vm/drop_caches";
@@ -57,7 +57,7 @@ impl Device {
         let in_memory = backing.as_ref().is_some_and(|(file, _)| Facts::of(file).in_memory);
         let node = mount.as_ref().zip(sysfs.as_ref()).and_then(|(mount, _)| File::open(&mount.source).ok());
         Self {
-            is_restored: node.as_ref().and_then(crate::image::identify).is_some_and(|identity| identity.restored),
+            is_restored: node.as_ref().and_then(crate::disk::image::identify).is_some_and(|identity| identity.restored),
             facts: Facts::of(directory),
             is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
             sysfs,
@@ -78,15 +78,12 @@ impl Device {
                 position = known_data.end;
                 continue;
             }
-            let data = match seek(image, SeekFrom::Data(position)) {
-                Ok(data) => data.min(end),
-                Err(rustix::io::Errno::NXIO) => end,
-                Err(_) => break,
-            };
+            let Ok(data) = next_data(image, position) else { break };
+            let data = data.unwrap_or(end).min(end);
             hollow += data.saturating_sub(position);
             position = data.max(position);
             if position < end {
-                *known_data = position..seek(image, SeekFrom::Hole(position)).unwrap_or(end).max(position + 1);
+                *known_data = position..next_hole(image, position).unwrap_or(end).max(position + 1);
             }
         }
         hollow
@@ -102,13 +99,6 @@ impl Device {
                 .unwrap_or(SECTOR),
         })
     }
-}
-
-/// Zero says that direct I/O on this file goes through the cache.
-fn stated_alignment(file: &File) -> Option<u64> {
-    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
-    (stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
-        .then(|| stat.stx_dio_offset_align.max(stat.stx_dio_mem_align).into())
 }
 
 /// Reads the start of a file opened with O_DIRECT twice. The second read must reach the device too.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::device::Traffic;
 use super::layout::Layout;
-use super::summary::median;
 use super::tree::Skipped;
 use super::{Bench, Test, TestResult};
+use crate::base::units::{format_count, format_percent};
 use crate::result::{Code, Warning, Warnings};
-use crate::units::{format_count, format_percent};
+use crate::stats::summary::median;
 
 /// A cold read that fetched less than this share of its bytes was helped by a cache.
 const LEAST_FROM_DEVICE: f64 = 0.9;

@@ -11,11 +11,11 @@ use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject, side_by_side};
 use super::pattern::Pattern;
 use super::scratch::{Scratch, reopen};
-use super::transfer::{Engine, Job, Shape, Watch, at};
+use super::transfer::{Engine, Pass, Shape, Watch, at};
 use super::{Bench, Test};
-use crate::filler::CHUNK;
-use crate::interrupt;
-use crate::latency::{Recorder, Timed};
+use crate::base::interrupt;
+use crate::disk::filler::CHUNK;
+use crate::result::latency::{Recorder, Timed};
 use crate::sys::fiemap::ExtentReader;
 use crate::sys::uring::Direction;
 
@@ -146,7 +146,7 @@ impl Worker {
                 (0, length)
             }
         };
-        let mut job = Job {
+        let mut pass = Pass {
             file: &file,
             direction,
             timed_as: Timed::Write,
@@ -154,7 +154,7 @@ impl Worker {
             pattern: Pattern::forward(start, size, CHUNK as u64),
             content: shared.content.as_ref().map(|content| (content, self.mark)),
         };
-        self.engine.run_unqueued(&mut job, Watch { recorder: &mut Recorder::default(), go_on: &mut at(pace) })?;
+        self.engine.run_unqueued(&mut pass, Watch { recorder: &mut Recorder::default(), go_on: &mut at(pace) })?;
         interrupt::check()?;
         file.sync_all().context("cannot sync the test file")
     }
@@ -183,9 +183,9 @@ impl Worker {
         }
         let direction = if test.reads() { Direction::Read } else { Direction::Write };
         let content = shared.content.as_ref().map(|content| (content, self.mark));
-        let mut job = Job { file: &file, direction, timed_as, shape: shared.shape, pattern, content };
-        let moved = self.engine.run(&mut job, Watch { recorder: &mut self.recorder, go_on: &mut at(pace) })?;
-        if overwrites && !job.pattern.is_done() {
+        let mut pass = Pass { file: &file, direction, timed_as, shape: shared.shape, pattern, content };
+        let moved = self.engine.run(&mut pass, Watch { recorder: &mut self.recorder, go_on: &mut at(pace) })?;
+        if overwrites && !pass.pattern.is_done() {
             self.mark.pass = None;
         }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::device::Device;
-use crate::filler::is_blank;
+use crate::disk::filler::is_blank;
 use crate::sys::fiemap::{Extent, ExtentReader};
 
 /// Totals over files. All but `fragments` are bytes.

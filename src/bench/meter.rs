@@ -12,9 +12,9 @@ use super::doubts::{Doubts, Findings};
 use super::seeks::SeekTally;
 use super::tracer::Tracer;
 use super::{Options, Repeat, Test, TestResult};
-use crate::console::Console;
-use crate::interrupt;
-use crate::latency::Recorder;
+use crate::base::console::Console;
+use crate::base::interrupt;
+use crate::result::latency::Recorder;
 
 const PROGRESS_GAP_MS: u64 = 250;
 

@@ -13,7 +13,6 @@ mod result;
 mod scratch;
 mod seeks;
 mod small;
-pub mod summary;
 mod tracer;
 mod transfer;
 mod tree;
@@ -22,14 +21,14 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 
-use crate::console::{Console, Silent};
-use crate::distinct::distinct;
-use crate::error::{BadInput, Interrupted};
-use crate::latency::Recorder;
+use crate::base::console::{Console, Silent};
+use crate::base::error::{BadInput, Interrupted};
+use crate::base::text::{encode_path, show};
+use crate::disk::target::Target;
+use crate::result::latency::Recorder;
 use crate::result::{Code, Env, RunResult, Warnings};
-use crate::target::Target;
-use crate::text::{encode_path, show};
 pub use check::options as check_options;
 use device::Device;
 pub use doubts::NOTABLE_SHARE;
@@ -151,7 +150,7 @@ pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result
     let (mut results, mut warnings) = (Vec::new(), Warnings::default());
     // The tree is read first, as the aging left it.
     for belongs in [|test| test == Test::Tree, Test::uses_test_file, |test| test == Test::Files] {
-        let tests: Vec<Test> = distinct(tests.iter().copied()).into_iter().filter(|&test| belongs(test)).collect();
+        let tests: Vec<Test> = tests.iter().copied().unique().filter(|&test| belongs(test)).collect();
         if tests.is_empty() {
             continue;
         }

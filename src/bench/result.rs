@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::summary::{Summary, median};
 use super::{Options, Test};
-use crate::latency::Latencies;
+use crate::base::units::{GIB, MIB, format_bytes};
 use crate::result::Code;
-use crate::units::{GIB, MIB, format_bytes};
+use crate::result::latency::Latencies;
+use crate::stats::summary::{Summary, median};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BenchBody {

@@ -11,10 +11,10 @@ use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject, side_by_side};
 use super::pattern::Pattern;
 use super::scratch::{Folder, PRIVATE, Scratch, direct_flag};
-use super::transfer::{Engine, Job, Shape, Watch};
+use super::transfer::{Engine, Pass, Shape, Watch};
 use super::tree::survey;
-use crate::interrupt;
-use crate::latency::{Recorder, Timed};
+use crate::base::interrupt;
+use crate::result::latency::{Recorder, Timed};
 use crate::sys::uring::Direction;
 
 pub struct SmallFiles<'a> {
@@ -92,9 +92,15 @@ impl Worker {
                 self.recorder.time(Timed::Create, 0, || openat(&folder.handle, name.as_str(), flags, PRIVATE));
             let file = File::from(created.map_err(std::io::Error::from).context("cannot create a test file")?);
             let pattern = Pattern::forward(0, shape.size, shape.block);
-            let mut job =
-                Job { file: &file, direction: Direction::Write, timed_as: Timed::Write, shape, pattern, content: None };
-            while going && !job.pattern.is_done() {
+            let mut pass = Pass {
+                file: &file,
+                direction: Direction::Write,
+                timed_as: Timed::Write,
+                shape,
+                pattern,
+                content: None,
+            };
+            while going && !pass.pattern.is_done() {
                 // The engine pauses whenever an fsync is due.
                 let (mut writes, share) = (moved.operations, moved.files as f64 / options.files as f64);
                 let mut go_on = |now: Instant, _: &Pattern| {
@@ -102,12 +108,12 @@ impl Worker {
                     going = pace.allows(now, || share);
                     going && !writes.is_multiple_of(options.fsync_every)
                 };
-                moved += self.engine.run(&mut job, Watch { recorder: &mut self.recorder, go_on: &mut go_on })?;
+                moved += self.engine.run(&mut pass, Watch { recorder: &mut self.recorder, go_on: &mut go_on })?;
                 if moved.operations.is_multiple_of(options.fsync_every) {
                     self.recorder.time(Timed::Fsync, 0, || file.sync_all()).context("cannot sync a test file")?;
                 }
             }
-            moved.files += u64::from(job.pattern.is_done());
+            moved.files += u64::from(pass.pattern.is_done());
             self.recorder.time(Timed::Close, 0, || nix::unistd::close(file)).context("cannot close a test file")?;
         }
         Ok(moved)

@@ -10,10 +10,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::device::{SECTOR, disk_of, read_number};
 use super::seeks::{DeviceRequest, SeekTally};
+use crate::sys::mounts::open_tracefs;
 
 const INSTANCE_PREFIX: &str = "fsage-";
 /// Shared among the CPUs. An event takes about 80 bytes.
@@ -38,15 +38,6 @@ pub struct Tracer {
 struct Instance {
     path: PathBuf,
     _tracefs: OwnedFd,
-}
-
-/// Mounts tracefs where nobody else sees it, and else uses the system's mount.
-fn open_tracefs() -> std::io::Result<OwnedFd> {
-    let detached = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
-        fsconfig_create(&context)?;
-        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
-    });
-    detached.or_else(|_| File::open("/sys/kernel/tracing").map(OwnedFd::from))
 }
 
 impl Instance {

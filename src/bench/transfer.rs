@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::content::{Content, Mark};
 use super::meter::{Moved, Pace};
 use super::pattern::Pattern;
-use crate::filler::{BLOCK, CHUNK, fill_with_noise};
-use crate::latency::{Recorder, Timed};
+use crate::disk::filler::{BLOCK, CHUNK, fill_with_noise};
+use crate::result::latency::{Recorder, Timed};
 use crate::sys::buffer::AlignedBuffer;
 use crate::sys::uring::{Direction, Request, Requests, Ring};
 
@@ -39,7 +39,7 @@ impl Shape {
 }
 
 /// One pass over one file.
-pub struct Job<'a> {
+pub struct Pass<'a> {
     pub file: &'a File,
     pub direction: Direction,
     pub timed_as: Timed,
@@ -76,21 +76,21 @@ impl Engine {
         }
     }
 
-    /// Works through the job's pattern, until `watch` says to stop.
-    pub fn run(&mut self, job: &mut Job<'_>, watch: Watch<'_>) -> Result<Moved> {
-        self.drive(job, watch, true)
+    /// Works through the pass's pattern, until `watch` says to stop.
+    pub fn run(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>) -> Result<Moved> {
+        self.drive(pass, watch, true)
     }
 
     /// The same with one request at a time, which may be as long as [`CHUNK`] whatever the engine's block.
-    pub fn run_unqueued(&mut self, job: &mut Job<'_>, watch: Watch<'_>) -> Result<Moved> {
-        self.drive(job, watch, false)
+    pub fn run_unqueued(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>) -> Result<Moved> {
+        self.drive(pass, watch, false)
     }
 
-    fn drive(&mut self, job: &mut Job<'_>, watch: Watch<'_>, may_queue: bool) -> Result<Moved> {
-        let (file, direction, shape) = (job.file, job.direction, job.shape);
+    fn drive(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>, may_queue: bool) -> Result<Moved> {
+        let (file, direction, shape) = (pass.file, pass.direction, pass.shape);
         self.holds_noise &= direction == Direction::Write;
         let (cursors, serial) = (&mut self.cursors[..], &mut self.serial);
-        let mut run = Run { job, watch, cursors, serial, moved: Moved::default(), going: true, outcome: Ok(()) };
+        let mut run = Run { pass, watch, cursors, serial, moved: Moved::default(), going: true, outcome: Ok(()) };
         match self.ring.as_mut().filter(|_| may_queue) {
             Some(ring) => ring.drive(file.as_fd(), direction, &mut self.memory, &mut run),
             None => {
@@ -130,8 +130,8 @@ fn move_once(file: &File, direction: Direction, data: &mut [u8], offset: u64) ->
     }
 }
 
-struct Run<'a, 'job, 'watch> {
-    job: &'a mut Job<'job>,
+struct Run<'a, 'pass, 'watch> {
+    pass: &'a mut Pass<'pass>,
     watch: Watch<'watch>,
     cursors: &'a mut [usize],
     serial: &'a mut u64,
@@ -143,7 +143,7 @@ struct Run<'a, 'job, 'watch> {
 impl Run<'_, '_, '_> {
     /// Finishes a request that the kernel cut short. Asking for the rest brings out the cause, if there is one.
     fn finish(&self, offset: u64, data: &mut [u8], wanted: usize, mut outcome: io::Result<usize>) -> Result<()> {
-        let verb = if self.job.direction == Direction::Read { "read" } else { "write" };
+        let verb = if self.pass.direction == Direction::Read { "read" } else { "write" };
         let mut done = 0;
         loop {
             match outcome {
@@ -155,12 +155,12 @@ impl Run<'_, '_, '_> {
             if done >= wanted {
                 return Ok(());
             }
-            outcome = move_once(self.job.file, self.job.direction, &mut data[done..], offset + done as u64);
+            outcome = move_once(self.pass.file, self.pass.direction, &mut data[done..], offset + done as u64);
         }
     }
 
     fn verify(&self, offset: u64, data: &[u8]) -> Result<()> {
-        if let (Direction::Read, Some((content, mark))) = (self.job.direction, self.job.content) {
+        if let (Direction::Read, Some((content, mark))) = (self.pass.direction, self.pass.content) {
             let difference = content.first_difference(data, offset, mark);
             ensure!(
                 difference.is_none(),
@@ -175,15 +175,15 @@ impl Run<'_, '_, '_> {
 impl Requests for Run<'_, '_, '_> {
     #[inline]
     fn next(&mut self, lane: usize, memory: &mut [u8]) -> Option<Request> {
-        let offset = self.going.then(|| self.job.pattern.next())??;
-        let length = self.job.shape.length_at(offset).next_multiple_of(self.job.shape.alignment as usize);
-        if self.job.direction == Direction::Read {
+        let offset = self.going.then(|| self.pass.pattern.next())??;
+        let length = self.pass.shape.length_at(offset).next_multiple_of(self.pass.shape.alignment as usize);
+        if self.pass.direction == Direction::Read {
             return Some(Request { offset, memory: 0..length });
         }
         let start = Some(self.cursors[lane]).filter(|start| start + length <= memory.len()).unwrap_or(0);
         let end = start + length;
         self.cursors[lane] = end;
-        match self.job.content {
+        match self.pass.content {
             Some((content, mark)) => content.fill(&mut memory[start..end], offset, mark),
             // A number in each 4 KiB of the file defeats deduplication.
             None => {
@@ -200,15 +200,15 @@ impl Requests for Run<'_, '_, '_> {
 
     #[inline]
     fn complete(&mut self, offset: u64, data: &mut [u8], issued: Instant, outcome: io::Result<usize>) {
-        let wanted = self.job.shape.length_at(offset);
+        let wanted = self.pass.shape.length_at(offset);
         let finished = self.finish(offset, data, wanted, outcome);
         let now = Instant::now();
         let nanos = (now - issued).as_nanos() as u64;
-        self.watch.recorder.record(self.job.timed_as, issued, nanos, wanted as u64, finished.is_ok());
+        self.watch.recorder.record(self.pass.timed_as, issued, nanos, wanted as u64, finished.is_ok());
         self.moved += Moved { bytes: wanted as u64, operations: 1, files: 0 };
         if self.outcome.is_ok() {
             self.outcome = finished.and_then(|()| self.verify(offset, &data[..wanted]));
         }
-        self.going &= self.outcome.is_ok() && (self.watch.go_on)(now, &self.job.pattern);
+        self.going &= self.outcome.is_ok() && (self.watch.go_on)(now, &self.pass.pattern);
     }
 }

@@ -11,19 +11,19 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rustix::fs::FileType;
 
 use super::Bench;
 use super::device::{Device, direct_is_ignored, evict};
 use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject};
 use super::scratch::direct_flag;
-use crate::latency::{Recorder, Timed};
+use crate::base::interrupt;
+use crate::disk::data_dir;
+use crate::disk::target::Target;
+use crate::result::latency::{Recorder, Timed};
 use crate::sys::buffer::AlignedBuffer;
 use crate::sys::fiemap::ExtentReader;
-use crate::target::Target;
-use crate::walk::{Entry, Step, open_quietly, walk};
-use crate::{data_dir, interrupt};
+use crate::sys::walk::{Entry, Event, FileType, open_quietly, walk};
 
 /// What a walk had to leave out.
 #[derive(Clone, Debug, Default)]
@@ -58,10 +58,10 @@ fn each_file(
 ) -> Result<Skipped> {
     let mut skipped = Skipped::default();
     let mut linked = HashSet::new();
-    let walked = walk(root, |step| {
+    let walked = walk(root, |event| {
         interrupt::check()?;
-        let (entry, errno) = match step {
-            Step::Leaf(entry, FileType::RegularFile) if !is_bookkeeping(&entry) => {
+        let (entry, errno) = match event {
+            Event::Leaf(entry, FileType::RegularFile) if !is_bookkeeping(&entry) => {
                 let opening = Instant::now();
                 // The name may have become a FIFO since it was listed.
                 match open_quietly(entry.parent, entry.name, flags | OFlag::O_NONBLOCK).map(File::from) {
@@ -77,8 +77,8 @@ fn each_file(
                     Err(errno) => (entry, errno),
                 }
             }
-            Step::Unreadable(entry, errno) => (entry, errno),
-            Step::Elsewhere(_) => {
+            Event::Unreadable(entry, errno) => (entry, errno),
+            Event::Elsewhere(_) => {
                 skipped.mounts += 1;
                 return Ok(());
             }

@@ -1,15 +1,15 @@
 //! The flags that put an image in place of a directory.
 
-use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
-use crate::image::{self, Access, Filesystem, Mounted, Recipe};
-use crate::target::Target;
-use crate::text::show;
-use crate::units::{format_bytes, parse_nonzero_size};
+use crate::base::text::show;
+use crate::base::units::parse_nonzero_size;
+use crate::disk::filesystems::Filesystem;
+use crate::disk::image::{Access, Wanted, WantedRecipe};
+use crate::disk::target::Target;
 
 /// How to make a new image.
 #[derive(Args, Clone, Debug, Default)]
@@ -28,45 +28,12 @@ pub struct RecipeArgs {
 }
 
 impl RecipeArgs {
+    pub fn wanted(&self) -> WantedRecipe {
+        WantedRecipe { filesystem: self.fs, size: self.image_size, mkfs_options: self.mkfs_options.clone() }
+    }
+
     pub fn any_given(&self) -> bool {
-        self.fs.is_some() || self.image_size.is_some() || self.mkfs_options.is_some()
-    }
-
-    pub fn recipe(&self, seed: u64) -> Recipe {
-        Recipe {
-            filesystem: self.fs.unwrap_or_default(),
-            size: self.image_size.unwrap_or(Recipe::DEFAULT_SIZE),
-            seed,
-            mkfs_options: self
-                .mkfs_options
-                .iter()
-                .flat_map(|words| words.split_whitespace())
-                .map(str::to_owned)
-                .collect(),
-        }
-    }
-
-    /// An image that exists is never made again, so the flags must describe it.
-    fn check_against(&self, mounted: &Mounted) -> Result<()> {
-        let name = show(mounted.file());
-        if let Some(wanted) = self.fs.filter(|&wanted| wanted != mounted.filesystem()) {
-            refuse!(
-                "--fs {}: {name} exists and holds {}; remove it, or choose another name with --image",
-                wanted.name(),
-                mounted.filesystem().name()
-            );
-        }
-        let size = std::fs::File::open(mounted.file())?.seek(SeekFrom::End(0))?;
-        if self.image_size.is_some_and(|wanted| wanted != size) {
-            refuse!(
-                "--image-size: {name} exists and is {}; remove it, or choose another name with --image",
-                format_bytes(size)
-            );
-        }
-        if self.mkfs_options.is_some() {
-            refuse!("--mkfs-options: {name} exists and is formatted already");
-        }
-        Ok(())
+        self.wanted() != WantedRecipe::default()
     }
 }
 
@@ -85,28 +52,26 @@ pub struct ImageArgs {
 }
 
 impl ImageArgs {
-    /// The image if one is named, or else `directory`, or else the current one.
-    /// Given `create_with_seed`, an image that does not exist is made.
-    pub fn target(&self, directory: Option<&Path>, access: Access, create_with_seed: Option<u64>) -> Result<Target> {
-        let Some(file) = &self.image else {
-            if self.recipe.any_given() || self.mount_options.is_some() {
-                refuse!("--fs, --image-size, --mkfs-options and --mount-options describe an image: add --image FILE");
+    /// The image, if one is named in place of `directory`.
+    pub fn wanted(&self, directory: Option<&Path>) -> Result<Option<Wanted>> {
+        match (&self.image, directory) {
+            (None, _) if self.recipe.any_given() || self.mount_options.is_some() => {
+                refuse!("--fs, --image-size, --mkfs-options and --mount-options describe an image: add --image FILE")
             }
-            return Target::directory(directory.unwrap_or(Path::new(".")));
-        };
-        if let Some(directory) = directory {
-            refuse!("give either the directory {} or --image, not both", show(directory));
+            (None, _) => Ok(None),
+            (Some(_), Some(directory)) => refuse!("give either the directory {} or --image, not both", show(directory)),
+            (Some(file), None) => {
+                let mount_options = self.mount_options.clone().unwrap_or_default();
+                Ok(Some(Wanted { file: file.clone(), recipe: self.recipe.wanted(), mount_options }))
+            }
         }
-        let seed = create_with_seed.filter(|_| file.symlink_metadata().is_err() && crate::sys::is_root());
-        if let Some(seed) = seed {
-            image::create(file, &self.recipe.recipe(seed))?;
+    }
+
+    /// The image if one is named, or else `directory`, or else the current one.
+    pub fn target(&self, directory: Option<&Path>, access: Access, create_with_seed: Option<u64>) -> Result<Target> {
+        match self.wanted(directory)? {
+            Some(image) => image.mount(access, create_with_seed).map(Target::Image),
+            None => Target::directory(directory.unwrap_or(Path::new("."))),
         }
-        let mounted = Mounted::new(file, access, self.mount_options.as_deref().unwrap_or_default());
-        match (&mounted, seed) {
-            (Ok(mounted), None) => self.recipe.check_against(mounted)?,
-            (Err(_), Some(_)) => std::fs::remove_file(file)?,
-            _ => {}
-        }
-        Ok(Target::Image(mounted?))
     }
 }

@@ -7,6 +7,7 @@ mod frag;
 mod image;
 mod image_args;
 mod output;
+mod outputs;
 mod profile;
 mod report;
 mod stored_run;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::Exit;
+use crate::base::error::Exit;
 
 const EXAMPLES: &str = "\
 Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 done in part, 130 interrupted.
@@ -68,7 +69,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<Exit> {
-    crate::interrupt::install()?;
+    crate::sys::signals::install()?;
     match command {
         Command::Age(args) => age::run(*args),
         Command::Frag(args) => frag::run(*args),

@@ -8,9 +8,9 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::terminal::{harmless, say};
-use crate::latency::{LatencyLog, Recorder};
+use crate::base::text::printable;
+use crate::result::latency::{LatencyLog, Recorder};
 use crate::result::{Code, RunResult, Warning};
-use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -44,7 +44,7 @@ impl OutputArgs {
     /// Refuses, before the work starts, outputs that cannot be written or would destroy an input.
     pub fn check(&self, others: &[(&str, Option<&Path>)], inputs: &[&Path]) -> Result<()> {
         let outputs = [&[("--out", self.out.as_deref())], others].concat();
-        crate::outfile::check_all(&outputs, inputs)
+        super::outputs::check_all(&outputs, inputs)
     }
 
     /// Labels, saves and prints `result`. Warnings end the text form, and go to stderr with the others.

@@ -10,11 +10,11 @@ use super::output::OutputArgs;
 use super::table::csv;
 use super::terminal::{Terminal, say};
 use crate::age::{self, AgeBody, Stopped, VerifyBody};
-use crate::error::Exit;
-use crate::image::Access;
+use crate::base::error::Exit;
+use crate::base::text::{csv_path, decode_path, printable, show};
+use crate::base::units::format_count;
+use crate::disk::image::Access;
 use crate::result::{RunResult, Saved};
-use crate::text::{csv_path, decode_path, printable, show};
-use crate::units::format_count;
 
 /// Differences of each kind that the text form lists.
 const LISTED: usize = 50;
@@ -138,11 +138,11 @@ pub fn merge(args: MergeArgs) -> Result<Exit> {
         Ok((show(path), saved.decode::<AgeBody>()?))
     };
     let is_shard = |out: &Path| read(&out.to_owned()).is_ok_and(|(_, result)| result.body.options.shard.is_some());
-    crate::outfile::check_not_input("--out", args.output.out.as_deref(), is_shard)?;
+    super::outputs::check_not_input("--out", args.output.out.as_deref(), is_shard)?;
     let mut merged = age::merge(args.results.iter().map(read).collect::<Result<_>>()?)?;
     args.output.emit(&mut merged, summary::text, summary::csv_row)?;
     if let Some(error) = &merged.body.error {
-        say(&format!("A shard failed: {}", crate::text::printable(error)));
+        say(&format!("A shard failed: {}", crate::base::text::printable(error)));
     }
     Ok(if merged.body.stopped.severity() > Stopped::Ops.severity() { Exit::Partial } else { Exit::Done })
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::latency::Latencies;
-use crate::text::printable;
-use crate::units::{format_count, format_nanos, or_unknown};
+use crate::base::text::printable;
+use crate::base::units::{format_count, format_nanos, or_unknown};
+use crate::result::latency::Latencies;
 
 /// The first `text_columns` are aligned left, and the figures after them right.
 pub fn table(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {

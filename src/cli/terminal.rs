@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::console::Console;
-use crate::text::printable;
+use crate::base::console::Console;
+use crate::base::text::printable;
 
 const BAR_STEPS: u64 = 1000;
 /// Off a terminal, log lines start this often and thin out as the run goes on.
@@ -112,7 +112,7 @@ fn read_answer() -> Result<String> {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || sender.send(std::io::stdin().lines().next()));
     loop {
-        crate::interrupt::check()?;
+        crate::base::interrupt::check()?;
         match receiver.recv_timeout(Duration::from_millis(50)) {
             Err(mpsc::RecvTimeoutError::Timeout) => {}
             answer => return Ok(answer.ok().flatten().and_then(Result::ok).unwrap_or_default()),

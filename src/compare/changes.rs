@@ -4,8 +4,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Input;
+use crate::base::units::number_to_json;
 use crate::result::{Figure, Values, figures};
-use crate::units::number_to_json;
 
 /// The figures that a sentence about two layouts tells of.
 const HEADLINES: [&str; 4] =

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Input, Kind, fraggy};
+use crate::base::units::format_count;
 use crate::result::{Code, Env, Warnings};
-use crate::units::format_count;
 
 /// Options that say where a run worked, or how much it printed.
 const INCIDENTAL: [&str; 6] = ["paths", "image", "target", "directory", "top", "trace"];

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{fraggy, ior};
+use crate::base::text::show;
+use crate::base::units::GIB;
 use crate::bench::{BenchBody, TestResult};
 use crate::result::{Env, Saved, Values, Warnings, figures};
-use crate::text::show;
-use crate::units::GIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -53,7 +53,7 @@ pub struct Input {
 
 /// A result of fsage, or another program's in the same form.
 pub fn read(path: &Path) -> Result<Saved> {
-    let (name, text) = (show(path), crate::text::read_file(path, GIB)?);
+    let (name, text) = (show(path), crate::base::text::read_file(path, GIB)?);
     if let Some(json) = ior::find_summary(&text) {
         ior::read(&name, json)
     } else if text.trim_start().starts_with(['{', '[']) {

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Input;
-use crate::bench::summary::median;
 use crate::bench::{Test, TestResult};
 use crate::result::{Code, Warnings};
+use crate::stats::summary::median;
 use crate::stats::{self, SIGNIFICANCE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

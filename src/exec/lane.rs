@@ -13,9 +13,9 @@ use super::Settings;
 use super::directories::Directories;
 use super::storage::signed;
 use super::transfer::Transfer;
-use crate::latency::{Recorder, Timed};
 use crate::plan::{Kind, Op, path};
-use crate::walk;
+use crate::result::latency::{Recorder, Timed};
+use crate::sys::walk;
 
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 pub const DIRECTORY_MODE: Mode = Mode::from_bits_truncate(0o755);
@@ -77,7 +77,7 @@ impl Lane {
     pub fn run(&mut self, op: &Op<'_>) -> nix::Result<()> {
         let Some((timed, writes)) = timed_as(op.kind) else { return Ok(()) };
         loop {
-            self.transfer.check_patience()?;
+            self.transfer.check_interrupt()?;
             let start = Instant::now();
             let outcome = self.call(op);
             if matches!(outcome, Err(Errno::EINTR | Errno::ECANCELED)) {

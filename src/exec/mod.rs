@@ -1,8 +1,8 @@
 //! Doing what the plan says, on one thread or several.
 
-mod crew;
 mod directories;
 mod lane;
+mod pool;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -16,18 +16,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use pool::Pool;
 
-use crew::Crew;
+use crate::disk::filler::DataShape;
+use crate::plan::{Backend, Kind, Op, Style, path};
+use crate::result::latency::Recorder;
 pub use lane::DIRECTORY_MODE;
 use lane::Lane;
 pub use storage::{Kernel, Storage};
 pub use transfer::Transfer;
 use window::{Keys, Window};
-
-use crate::filler::DataShape;
-use crate::latency::Recorder;
-use crate::plan::{Kind, Op, Style, path};
-use crate::profile::Backend;
 
 const LONGEST_WINDOW: usize = 2048;
 const MOST_OPEN_DIRECTORIES: u64 = 65_536;
@@ -65,7 +63,7 @@ impl Failure {
 }
 
 pub struct Executor {
-    crew: Crew,
+    pool: Pool,
     window: Window,
     /// What the tree would hold if all the window's growth came before its deletes.
     worst_case: u64,
@@ -82,7 +80,7 @@ impl Executor {
         let most_open = (spare / threads).saturating_sub(4).min(MOST_OPEN_DIRECTORIES) as usize;
         let lanes = (0..threads).map(|number| Lane::new(settings, number, most_open, recorder.fork())).collect();
         Ok(Self {
-            crew: Crew::new(lanes).context("cannot start the threads")?,
+            pool: Pool::new(lanes).context("cannot start the threads")?,
             window: Window::default(),
             worst_case: 0,
             ceiling: settings.ceiling,
@@ -93,14 +91,14 @@ impl Executor {
 
     /// Starts or resumes work in `tree`, opening the files that the plan holds open.
     pub fn attach(&mut self, tree: &Arc<OwnedFd>) -> Result<(), Failure> {
-        self.crew.lanes().for_each(|mut lane| lane.directories.set_root(Some(Arc::clone(tree))));
+        self.pool.lanes().for_each(|mut lane| lane.directories.set_root(Some(Arc::clone(tree))));
         let mut reopenings = self.held.iter().map(|path| Op::new(Kind::Open, path));
-        reopenings.try_for_each(|op| self.crew.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno)))
+        reopenings.try_for_each(|op| self.pool.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno)))
     }
 
     /// Closes every descriptor, so that the filesystem can be unmounted.
     pub fn detach(&mut self) {
-        for mut lane in self.crew.lanes() {
+        for mut lane in self.pool.lanes() {
             lane.directories.set_root(None);
             lane.held.clear();
         }
@@ -108,7 +106,7 @@ impl Executor {
 
     /// Whether `op` may wait for other threads. All others run at once, after a [`Self::drain`].
     pub fn queues(&self, op: &Op<'_>) -> bool {
-        !self.crew.is_alone() && !op.kind.runs_alone() && self.held.is_empty()
+        !self.pool.is_alone() && !op.kind.runs_alone() && self.held.is_empty()
     }
 
     /// Whether `op`, which adds `growth` bytes, can join the operations that wait.
@@ -128,7 +126,7 @@ impl Executor {
 
     /// Carries out all that waits.
     pub fn drain(&mut self) -> Result<(), Failure> {
-        self.crew.run(&mut self.window);
+        self.pool.run(&mut self.window);
         let outcome = self.window.undone().try_for_each(|(op, errno)| match errno {
             Some(errno) => self.retry(&op, errno),
             None => self.attempt(&op),
@@ -140,7 +138,7 @@ impl Executor {
     /// Carries out `op` on this thread. Nothing may be waiting.
     pub fn run(&mut self, op: &Op<'_>) -> Result<(), Failure> {
         if op.kind == Kind::Rmdir {
-            self.crew.lanes().for_each(|mut lane| lane.directories.forget(op.path));
+            self.pool.lanes().for_each(|mut lane| lane.directories.forget(op.path));
         }
         self.attempt(op)?;
         self.note(op);
@@ -148,7 +146,7 @@ impl Executor {
     }
 
     fn attempt(&self, op: &Op<'_>) -> Result<(), Failure> {
-        let outcome = self.crew.own_lane().run(op);
+        let outcome = self.pool.own_lane().run(op);
         outcome.or_else(|errno| self.retry(op, errno))
     }
 
@@ -156,11 +154,11 @@ impl Executor {
         match errno {
             _ if op.kind.flushes() && errno != Errno::EMFILE => return Err(Failure::new(op, errno)),
             // Freed blocks may wait for a commit.
-            Errno::ENOSPC | Errno::EDQUOT => _ = self.crew.own_lane().call(&Op::new(Kind::Sync, b"")),
-            Errno::EMFILE | Errno::ENFILE => self.crew.lanes().for_each(|mut lane| lane.directories.shrink()),
+            Errno::ENOSPC | Errno::EDQUOT => _ = self.pool.own_lane().call(&Op::new(Kind::Sync, b"")),
+            Errno::EMFILE | Errno::ENFILE => self.pool.lanes().for_each(|mut lane| lane.directories.shrink()),
             _ => return Err(Failure::new(op, errno)),
         }
-        self.crew.own_lane().run(op).map_err(|errno| Failure::new(op, errno))
+        self.pool.own_lane().run(op).map_err(|errno| Failure::new(op, errno))
     }
 
     /// Keeps track of links and open files. A resumed run calls it for the operations already done.
@@ -184,12 +182,12 @@ impl Executor {
 
     /// Moves the latencies gathered so far into `recorder`.
     pub fn hand_over_latencies(&self, recorder: &mut Recorder) {
-        self.crew.lanes().for_each(|mut lane| recorder.absorb(&mut lane.recorder));
+        self.pool.lanes().for_each(|mut lane| recorder.absorb(&mut lane.recorder));
     }
 
     /// The time that all threads have spent writing and flushing since the last call.
     pub fn take_write_nanos(&self) -> u64 {
-        self.crew.lanes().map(|mut lane| std::mem::take(&mut lane.write_nanos)).sum()
+        self.pool.lanes().map(|mut lane| std::mem::take(&mut lane.write_nanos)).sum()
     }
 }
 

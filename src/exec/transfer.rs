@@ -8,8 +8,8 @@ use nix::errno::Errno;
 
 use super::Settings;
 use super::storage::{Storage, signed};
-use crate::filler::{CHUNK, Filler};
-use crate::profile::Backend;
+use crate::disk::filler::{CHUNK, Filler};
+use crate::plan::Backend;
 use crate::sys::buffer::AlignedBuffer;
 
 /// After Ctrl-C, work under way gets this long to finish, which leaves the tree exactly as reported.
@@ -38,8 +38,9 @@ impl Transfer {
     }
 
     /// Fails with ECANCELED once Ctrl-C has waited long enough.
-    pub fn check_patience(&mut self) -> nix::Result<()> {
-        if crate::interrupt::requested() && self.interrupted_at.get_or_insert_with(Instant::now).elapsed() > GRACE {
+    pub fn check_interrupt(&mut self) -> nix::Result<()> {
+        if crate::base::interrupt::requested() && self.interrupted_at.get_or_insert_with(Instant::now).elapsed() > GRACE
+        {
             return Err(Errno::ECANCELED);
         }
         Ok(())
@@ -58,7 +59,7 @@ impl Transfer {
 
     /// Without this, delayed allocation lets a short-lived file die with no blocks, and age nothing.
     pub fn allocate_written(&self, file: BorrowedFd<'_>) -> nix::Result<()> {
-        if self.filler.is_some() { crate::sys::start_writeback(file) } else { Ok(()) }
+        if self.filler.is_some() { crate::sys::file::start_writeback(file) } else { Ok(()) }
     }
 
     pub fn read(&mut self, file: BorrowedFd<'_>, offset: u64, length: u64) -> nix::Result<()> {
@@ -80,7 +81,7 @@ impl Transfer {
     ) -> nix::Result<()> {
         let mut done: u64 = 0;
         while done < length {
-            self.check_patience()?;
+            self.check_interrupt()?;
             match step(self, offset + done, length - done) {
                 Ok(moved) => done += moved,
                 Err(Errno::EINTR) => {}

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::{Bucket, SizeHistogram, ratio};
 use super::layout::{Layout, State, Steps};
-use crate::units::{GIB, KIB, MIB};
+use crate::base::units::{GIB, KIB, MIB};
 
 /// The largest file of each size class. One more class holds the rest.
 const CLASS_LIMITS: [u64; 7] = [4 * KIB, 16 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, 4 * GIB];

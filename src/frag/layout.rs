@@ -2,12 +2,12 @@
 
 use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, fstat, statx};
+use nix::sys::stat::fstat;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::sys::fiemap::{Extent, ExtentReader};
-use crate::walk::to_nix;
+use crate::sys::walk::FileType;
 
 const USUAL_BLOCK: u64 = 4096;
 
@@ -179,7 +179,7 @@ pub struct Inode {
 
 impl Inode {
     pub fn of(file: impl AsFd) -> nix::Result<Self> {
-        let stat = fstat(file).map_err(to_nix)?;
+        let stat = fstat(file)?;
         Ok(Self {
             identity: (stat.st_dev, stat.st_ino),
             size: stat.st_size.max(0) as u64,
@@ -188,11 +188,6 @@ impl Inode {
             is_regular: FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile,
         })
     }
-}
-
-pub fn is_mount_point(file: impl AsFd) -> bool {
-    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
-    stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// How a filesystem says that it lacks a call.

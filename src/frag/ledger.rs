@@ -13,7 +13,7 @@ use super::layout::{Inode, Layout, State, is_unsupported};
 use super::map::{Canvas, Use};
 use super::probe::Answer;
 use super::reading::Reading;
-use crate::text::{csv_path, encode_with};
+use crate::base::text::{csv_path, encode_with};
 
 /// Paths beyond this many are counted but not listed.
 const LISTED: usize = 100;

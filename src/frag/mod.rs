@@ -25,12 +25,12 @@ use anyhow::Result;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::console::Console;
-use crate::filesystems::{Facts, FreeSource};
-use crate::latency::{Recorder, Timed};
+use crate::base::console::Console;
+use crate::base::units::format_count;
+use crate::disk::filesystems::{Facts, FreeSource};
+use crate::disk::space::Space;
+use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Env, RunResult, Warning, Warnings};
-use crate::space::Space;
-use crate::units::format_count;
 pub use files::{FileSummary, group_name};
 pub use free::FreeSummary;
 pub use histogram::Bucket;
@@ -115,7 +115,7 @@ pub fn scan(
 ) -> Result<RunResult<Scan>> {
     let (started, env, handle) = (Instant::now(), Env::of(&roots.handle), &roots.handle);
     let exclusions = Exclusions::new(&options.exclude)?;
-    let per_file = per_file.map(crate::outfile::create).transpose()?;
+    let per_file = per_file.map(crate::base::outfile::create).transpose()?;
     let filesystem = env.filesystem.as_deref().unwrap_or("unknown");
     let mut warnings = Warnings::default();
     if options.sync && !Space::of(handle)?.read_only {
@@ -152,7 +152,7 @@ pub fn scan(
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let files = has_layouts.then(|| ledger.files.finish());
     let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_compressed());
-    let interrupted = crate::interrupt::requested();
+    let interrupted = crate::base::interrupt::requested();
     let body = Scan {
         verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
@@ -185,7 +185,7 @@ pub fn scan(
 
 fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &mut Warnings) -> Option<FreeSummary> {
     let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
-    let (free, warning) = match crate::mounts::containing(handle) {
+    let (free, warning) = match crate::sys::mounts::containing(handle) {
         Some(mount) if Facts::named(filesystem).free_space == Some(FreeSource::Zdb) => match free::zdb::measure(&mount)
         {
             Ok(free) => {

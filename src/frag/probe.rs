@@ -10,10 +10,11 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::layout::{Inode, Layout, is_mount_point};
-use crate::latency::{Recorder, Timed};
+use super::layout::{Inode, Layout};
+use crate::result::latency::{Recorder, Timed};
 use crate::sys::fiemap::ExtentReader;
-use crate::walk::open_quietly;
+use crate::sys::file::is_mount_point;
+use crate::sys::walk::open_quietly;
 
 pub enum Answer {
     File(Inode, Layout),
@@ -57,7 +58,7 @@ impl Prober {
         // Inode order reads the inode tables in one sweep.
         let mut order: Vec<(u64, usize)> = batch.files.iter().map(|file| file.inode).zip(0..).collect();
         order.sort_unstable();
-        for (_, index) in order.into_iter().take_while(|_| !crate::interrupt::requested()) {
+        for (_, index) in order.into_iter().take_while(|_| !crate::base::interrupt::requested()) {
             let file = &batch.files[index];
             let answer = self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode);
             batch.files[index].answer = answer.unwrap_or_else(Answer::Failed);
@@ -122,11 +123,11 @@ impl Batch {
     }
 }
 
-type Job = (Batch, Sender<Batch>);
+type Task = (Batch, Sender<Batch>);
 
 pub struct Pool<'a> {
     /// `None` when the caller's thread does the work.
-    jobs: Option<Sender<Job>>,
+    tasks: Option<Sender<Task>>,
     pub prober: &'a mut Prober,
     waiting: VecDeque<Receiver<Batch>>,
 }
@@ -135,17 +136,17 @@ impl Pool<'_> {
     /// Runs `work` with a pool of `threads`. Their latencies end up in `prober`.
     pub fn run<T>(threads: usize, prober: &mut Prober, work: impl FnOnce(Pool<'_>) -> Result<T>) -> Result<T> {
         if threads <= 1 {
-            return work(Pool { jobs: None, prober, waiting: VecDeque::new() });
+            return work(Pool { tasks: None, prober, waiting: VecDeque::new() });
         }
-        let (jobs, queue) = channel::<Job>();
+        let (tasks, queue) = channel::<Task>();
         let queue = Mutex::new(queue);
-        let next_job = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
+        let next_task = || queue.lock().unwrap_or_else(PoisonError::into_inner).recv();
         let mut probers: Vec<Prober> = (0..threads).map(|_| prober.fork()).collect();
         let outcome = std::thread::scope(|scope| {
-            let jobs = jobs;
+            let tasks = tasks;
             for prober in &mut probers {
                 let serve = move || {
-                    while let Ok((mut batch, reply)) = next_job() {
+                    while let Ok((mut batch, reply)) = next_task() {
                         prober.answer(&mut batch);
                         // Nobody listens once the scan has failed.
                         let _ = reply.send(batch);
@@ -153,7 +154,7 @@ impl Pool<'_> {
                 };
                 std::thread::Builder::new().spawn_scoped(scope, serve).context("cannot start a thread")?;
             }
-            work(Pool { jobs: Some(jobs), prober, waiting: VecDeque::new() })
+            work(Pool { tasks: Some(tasks), prober, waiting: VecDeque::new() })
         });
         probers.iter_mut().for_each(|other| prober.recorder.absorb(&mut other.recorder));
         outcome
@@ -162,8 +163,8 @@ impl Pool<'_> {
     pub fn submit(&mut self, mut batch: Batch) -> Result<()> {
         let (reply, answered) = channel();
         self.waiting.push_back(answered);
-        let sent = match &self.jobs {
-            Some(jobs) => jobs.send((batch, reply)).ok(),
+        let sent = match &self.tasks {
+            Some(tasks) => tasks.send((batch, reply)).ok(),
             None => {
                 self.prober.answer(&mut batch);
                 reply.send(batch).ok()

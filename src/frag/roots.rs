@@ -10,8 +10,8 @@ use anyhow::Result;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use nix::fcntl::{AT_FDCWD, OFlag};
 
-use crate::text::show;
-use crate::walk::open_quietly;
+use crate::base::text::show;
+use crate::sys::walk::open_quietly;
 
 pub struct Root {
     path: PathBuf,
@@ -65,7 +65,8 @@ impl Roots {
             }
             if devices.insert(metadata.dev()) {
                 // Btrfs subvolumes differ in st_dev, but not in the mount table.
-                let filesystem = crate::mounts::containing(&located).map_or((0, metadata.dev()), |mount| mount.numbers);
+                let filesystem =
+                    crate::sys::mounts::containing(&located).map_or((0, metadata.dev()), |mount| mount.numbers);
                 let (first, first_filesystem) = *home.get_or_insert((path, filesystem));
                 if filesystem != first_filesystem {
                     refuse!("{} and {} are on different filesystems: scan each by itself", show(first), show(path));

@@ -7,18 +7,19 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat, openat2};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::files::FileTally;
 use super::layout::{Inode, Layout, is_unsupported};
 use super::ledger::Links;
 pub use super::map::{DiskMap, animation};
 use super::{FileSummary, FreeSummary, Options, Roots};
-use crate::console::Silent;
-use crate::latency::Recorder;
-use crate::space::Space;
+use crate::base::console::Silent;
+use crate::disk::space::Space;
+use crate::result::latency::Recorder;
 use crate::sys::fiemap::ExtentReader;
+use crate::sys::walk::open_quietly;
 
 /// `None` where the filesystem cannot say.
 pub fn free_space(dir: &File) -> Option<FreeSummary> {
@@ -43,14 +44,15 @@ pub fn files_of(root: BorrowedFd<'_>, paths: impl Iterator<Item = impl AsRef<CSt
     Some(tally.finish())
 }
 
-fn open_below(root: BorrowedFd<'_>, path: &CStr) -> rustix::io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::NONBLOCK;
-    let open = |flags| match openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+fn open_below(root: BorrowedFd<'_>, path: &CStr) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
+    let open = |flags| openat2(root, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS));
+    match open(flags | OFlag::O_NOATIME) {
+        Err(Errno::EPERM) => open(flags),
         // Before Linux 5.6 only the last name can be kept from being a symlink.
-        Err(Errno::NOSYS) => openat(root, path, flags, Mode::empty()),
+        Err(Errno::ENOSYS) => open_quietly(root, path, flags),
         opened => opened,
-    };
-    open(flags | OFlags::NOATIME).or_else(|errno| if errno == Errno::PERM { open(flags) } else { Err(errno) })
+    }
 }
 
 /// The disk, with the files below `dir` drawn on it.

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
-use rustix::fs::FileType;
 
-use super::layout::{Inode, is_mount_point};
+use super::layout::Inode;
 use super::ledger::Ledger;
 use super::probe::{Batch, Pool};
 use super::roots::{Exclusions, Root, Roots};
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::base::units::format_count;
 use crate::sys::btrfs;
-use crate::units::format_count;
-use crate::walk::{Entry, Guide, Step, walk_guided};
+use crate::sys::file::is_mount_point;
+use crate::sys::walk::{Entry, Event, FileType, Guide, walk_guided};
 
 const BATCH_FILES: usize = 1024;
 const BATCH_DIRECTORIES: u64 = 64;
@@ -59,7 +59,7 @@ impl<'a> Survey<'a> {
         let descriptors = (getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft) / 4).max(2);
         let batches_out = (if threads > 1 { 3 * threads as u64 } else { 0 }).min(descriptors - 1);
         let is_whole_filesystem = is_mount_point(&roots.handle);
-        let space = crate::space::Space::of(&roots.handle).ok().filter(|_| is_whole_filesystem);
+        let space = crate::disk::space::Space::of(&roots.handle).ok().filter(|_| is_whole_filesystem);
         ledger.named_files = roots.all.iter().filter(|root| !root.is_directory).map(|root| root.identity).collect();
         let claimed: HashSet<_> = roots.all.iter().filter(|root| root.is_directory).map(|root| root.identity).collect();
         Self {
@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
     }
 
     fn must_stop(&self) -> bool {
-        self.ledger.unsupported || crate::interrupt::requested()
+        self.ledger.unsupported || crate::base::interrupt::requested()
     }
 
     fn scan_file(&mut self, root: &Root) -> nix::Result<()> {
@@ -155,22 +155,24 @@ impl<'a> Survey<'a> {
 }
 
 impl Guide for Survey<'_> {
-    fn visit(&mut self, step: Step<'_>) -> Result<()> {
+    fn visit(&mut self, event: Event<'_>) -> Result<()> {
         anyhow::ensure!(!self.must_stop(), "the scan was stopped");
         let coverage = &mut self.ledger.coverage;
-        match step {
-            Step::Leaf(entry, FileType::RegularFile) => self.queue(entry)?,
-            Step::Leaf(entry, FileType::Unknown) => coverage.unreadable.add([&self.prefix, entry.path], "unknown type"),
-            Step::Leaf(..) => coverage.special += 1,
-            Step::Enter => {
+        match event {
+            Event::Leaf(entry, FileType::RegularFile) => self.queue(entry)?,
+            Event::Leaf(entry, FileType::Unknown) => {
+                coverage.unreadable.add([&self.prefix, entry.path], "unknown type")
+            }
+            Event::Leaf(..) => coverage.special += 1,
+            Event::Enter => {
                 coverage.directories += 1;
                 self.batch_has_this_directory = false;
             }
-            Step::Leave(_) => self.batch_has_this_directory = false,
-            Step::Elsewhere(entry) => {
+            Event::Leave(_) => self.batch_has_this_directory = false,
+            Event::Elsewhere(entry) => {
                 self.refusal.iter().for_each(|reason| coverage.skipped.add([&self.prefix, entry.path], reason));
             }
-            Step::Unreadable(entry, errno) => coverage.unreadable.add([&self.prefix, entry.path], errno.desc()),
+            Event::Unreadable(entry, errno) => coverage.unreadable.add([&self.prefix, entry.path], errno.desc()),
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A scan in one line of plain words.
 
 use super::{FileSummary, FreeSummary};
-use crate::units::{format_bytes, format_count, format_percent};
+use crate::base::units::{format_bytes, format_count, format_percent};
 
 pub fn verdict(files: Option<&FileSummary>, free: Option<&FreeSummary>) -> String {
     let mut about_files = files.map_or_else(|| "This filesystem does not report layouts".to_owned(), about_files);

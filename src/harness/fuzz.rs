@@ -3,16 +3,18 @@
 use anyhow::Result;
 
 use crate::age::state::{self, Checkpoint};
+use crate::base::keys::Keys;
+use crate::base::text::normalize;
+use crate::base::toml_form;
+use crate::base::units::MIB;
 use crate::frag::free::{btrfs as btrfs_space, zdb};
-use crate::latency::Recorder;
 use crate::plan::model::Model;
 use crate::plan::{Budget, Ledger, Op, Planner, Schedule, Stop, Tally};
-use crate::profile::{Keys, Profile, drift_table, geriatrix, toml_form};
+use crate::profile::{Profile, drift_table, geriatrix};
 use crate::result::Saved;
+use crate::result::latency::Recorder;
 use crate::sys::{btrfs, fsmap};
-use crate::text::normalize;
 use crate::trace::{Playback, Reader};
-use crate::units::MIB;
 
 const PLANNED_OPS: u64 = 2000;
 
@@ -31,7 +33,7 @@ fn plan(keys: Keys) -> Result<()> {
         if after.ops > PLANNED_OPS { Err(Stop.into()) } else { Ok(()) }
     });
     assert_eq!(
-        planned.err().filter(|error| !error.is::<crate::error::BadInput>()).map(|error| error.to_string()),
+        planned.err().filter(|error| !error.is::<crate::base::error::BadInput>()).map(|error| error.to_string()),
         None
     );
     Ok(())
@@ -71,7 +73,7 @@ pub fn state(data: &[u8]) {
 }
 
 pub fn kernel(data: &[u8]) {
-    let _ = (fsmap::decode(data), zdb::parse(&String::from_utf8_lossy(data)), crate::mounts::parse_line(data));
+    let _ = (fsmap::decode(data), zdb::parse(&String::from_utf8_lossy(data)), crate::sys::mounts::parse_line(data));
     let Some((&count, reply)) = data.split_first() else { return };
     let mut allocation = btrfs_space::Allocation::default();
     for item in btrfs::decode(reply, count.into()).into_iter().flatten() {

@@ -3,4 +3,4 @@
 pub mod fuzz;
 pub mod planner;
 
-pub use crate::latency::{Recorder, Timed};
+pub use crate::result::latency::{Recorder, Timed};

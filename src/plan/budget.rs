@@ -63,7 +63,7 @@ impl Budget {
         self.capacity > 0
             && self.block_size > 0
             && (0.0..=1.0).contains(&self.fill)
-            && sizes.iter().all(|&size| size <= crate::units::MAX_SIZE)
-            && overheads.iter().all(|&size| size <= crate::units::GIB)
+            && sizes.iter().all(|&size| size <= crate::base::units::MAX_SIZE)
+            && overheads.iter().all(|&size| size <= crate::base::units::GIB)
     }
 }

@@ -1,34 +1,24 @@
 //! Deciding what to do. A planner sees no clock, no filesystem and no hash-map
 //! order, so the same inputs always give the same operations.
 
+mod backend;
 mod budget;
 mod dice;
-pub mod drift;
-pub mod git;
-pub mod histogram;
-mod interleave;
+pub mod histograms;
 mod ledger;
-mod mail;
 pub mod model;
 mod op;
 pub mod path;
-mod pvr;
-mod rounds;
-mod sizes;
-#[cfg(test)]
-pub mod testing;
-mod turnover;
-mod workloads;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::result::Warnings;
+pub use backend::Backend;
 pub use budget::{BLOCK, Budget, PLAN_VERSION};
 pub use dice::{Dice, Seed, Strata, Urn, Weighted};
 pub use ledger::{Effect, Holding, Ledger, Sink, Stop, Tally};
 pub use op::{Digest, Kind, Op};
-pub use workloads::WORKLOADS;
 
 /// A profile's checked settings.
 pub trait Workload {
@@ -70,7 +60,7 @@ pub struct Style {
 
 #[derive(Default)]
 pub struct Findings {
-    pub histograms: Option<histogram::Histograms>,
+    pub histograms: Option<histograms::Histograms>,
     pub predicted_fragments: Option<f64>,
     pub warnings: Warnings,
 }

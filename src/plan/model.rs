@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::ledger::{Effect, Holding};
 use super::op::{Kind, Op};
 use super::path::{self, shown};
-use crate::units::MAX_SIZE;
+use crate::base::units::MAX_SIZE;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Node {

@@ -1,7 +1,8 @@
 //! The operations that every workload is made of.
 
-use rustix::fs::FileType;
 use sha2::{Digest as _, Sha256};
+
+use crate::sys::walk::FileType;
 
 /// The codes go into digests and the names into traces, so neither ever changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
@@ -166,6 +167,6 @@ impl Digest {
     }
 
     pub fn hex(&self) -> String {
-        crate::text::hex(&self.0.clone().finalize())
+        crate::base::text::hex(&self.0.clone().finalize())
     }
 }

@@ -54,5 +54,5 @@ pub fn hash(path: &[u8], seed: u64) -> u64 {
 
 /// A path for a message.
 pub fn shown(path: &[u8]) -> String {
-    crate::text::printable(&crate::text::encode_with(path, |_| false))
+    crate::base::text::printable(&crate::base::text::encode_with(path, |_| false))
 }

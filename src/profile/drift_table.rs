@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::keys::{Keys, Value, weight};
-use crate::plan::drift::MIX;
+use crate::base::keys::{Keys, Value, weight};
+use crate::base::text::printable;
 use crate::result::{Code, Warnings};
-use crate::text::printable;
+use crate::workload::drift::MIX;
 
 /// Read so that the workload can refuse it by name.
 const RAW_DEVICE_ONLY: &str = "random_discard";

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::keys::{Keys, Value, whole};
-use crate::plan::histogram::MOST_ROWS;
+use crate::base::keys::{Keys, Value, whole};
+use crate::base::text::{read_file, show};
 use crate::result::{Code, Warnings};
-use crate::text::{read_file, show};
+use crate::workload::histogram::MOST_ROWS;
 
 const FILES: [(&str, &str); 3] =
     [("sizes", "size_distribution.txt"), ("depths", "dir_distribution.txt"), ("ages", "age_distribution.txt")];

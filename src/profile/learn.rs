@@ -9,13 +9,12 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use nix::errno::Errno;
-use rustix::fs::FileType;
 
-use crate::console::Console;
-use crate::plan::histogram::{DEEPEST, MOST_DIRECTORIES};
-use crate::text::show;
-use crate::units::{MAX_SIZE, format_count};
-use crate::walk::{Entry, Step, walk};
+use crate::base::console::Console;
+use crate::base::text::show;
+use crate::base::units::{MAX_SIZE, format_count};
+use crate::sys::walk::{Entry, Event, FileType, walk};
+use crate::workload::histogram::{DEEPEST, MOST_DIRECTORIES};
 
 /// Each is twice as long as the one before. A run could not fill a much shorter window.
 const AGE_ROWS: u32 = 10;
@@ -58,20 +57,20 @@ pub fn learn(root: &Path, console: &dyn Console) -> Result<Learned> {
     let (mut census, mut unreadable, mut elsewhere) = (Census::default(), Vec::new(), Vec::new());
     // For each directory on the way down, whether it has been counted.
     let mut counted = vec![false];
-    walk(&handle, |step| {
-        crate::interrupt::check()?;
+    walk(&handle, |event| {
+        crate::base::interrupt::check()?;
         let mut fault = |entry: Entry<'_>, errno: Errno| {
             // A tree in use loses files as it is walked.
             if errno != Errno::ENOENT {
                 unreadable.push(format!("{}: {}", entry.shown(), errno.desc()));
             }
         };
-        match step {
-            Step::Enter => counted.push(false),
-            Step::Leave(_) => _ = counted.pop(),
-            Step::Elsewhere(entry) => elsewhere.push(entry.shown()),
-            Step::Unreadable(entry, errno) => fault(entry, errno),
-            Step::Leaf(entry, FileType::RegularFile) => match entry.stat() {
+        match event {
+            Event::Enter => counted.push(false),
+            Event::Leave(_) => _ = counted.pop(),
+            Event::Elsewhere(entry) => elsewhere.push(entry.shown()),
+            Event::Unreadable(entry, errno) => fault(entry, errno),
+            Event::Leaf(entry, FileType::RegularFile) => match entry.stat() {
                 Ok(stat) if stat.st_nlink > 1 && !census.linked.insert((stat.st_dev, stat.st_ino)) => {}
                 Ok(stat) => {
                     let is_first = !std::mem::replace(&mut counted[entry.depth], true);
@@ -83,7 +82,7 @@ pub fn learn(root: &Path, console: &dyn Console) -> Result<Learned> {
                 }
                 Err(errno) => fault(entry, errno),
             },
-            Step::Leaf(..) => {}
+            Event::Leaf(..) => {}
         }
         Ok(())
     })?;

@@ -4,23 +4,22 @@
 mod built_in;
 pub mod drift_table;
 pub mod geriatrix;
-mod keys;
 pub mod learn;
-pub mod repository;
 mod settings;
-pub mod toml_form;
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::plan::{WORKLOADS, Workload};
+use crate::base::keys::{Keys, StoredKeys, Value, whole};
+use crate::base::text::{encode_path, read_file, show};
+use crate::base::toml_form;
+use crate::base::units::MIB;
+use crate::plan::{Backend, Workload};
 use crate::result::{Code, Warnings};
-use crate::text::{encode_path, read_file, show};
-use crate::units::MIB;
+use crate::workload::WORKLOADS;
 pub use built_in::BUILT_IN;
-pub use keys::{Keys, StoredKeys, Value, number, or_auto, parse_share, switch, weight, whole};
-pub use settings::{Amount, Backend, Churn, SyncEvery, parse_fill};
+pub use settings::{Amount, Churn, SyncEvery, parse_fill};
 
 pub const DEFAULT: &str = "agrawal";
 pub const FORMAT_VERSION: u64 = 1;

@@ -1,35 +1,6 @@
 //! The settings that both a flag and a profile can give.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-use crate::units::{MAX_SIZE, parse_fraction, parse_nonzero_size};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    /// Allocate blocks and write no data
-    #[default]
-    Fallocate,
-    /// Write real data
-    Write,
-}
-
-impl Backend {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        clap::ValueEnum::from_str(text, true).map_err(|_| format!("'{text}' is neither fallocate nor write"))
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Fallocate => "fallocate",
-            Self::Write => "write",
-        })
-    }
-}
+use crate::base::units::{MAX_SIZE, parse_fraction, parse_nonzero_size};
 
 pub fn parse_fill(text: &str) -> Result<f64, String> {
     match parse_fraction(text)? {

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use maud::Markup;
 
 use super::chart::{Axis, Mark, Series, Style, heat_map, label, plot};
 use super::layout::{powers_of, share_at, size_axis};
 use super::subjects::{Moment, Subject};
 use crate::age::{Round, Sample};
+use crate::base::units::Unit;
 use crate::bench::TestResult;
 use crate::compare::Kind;
-use crate::distinct::distinct;
-use crate::plan::histogram::Histograms;
+use crate::plan::histograms::Histograms;
 use crate::result::Figure;
 use crate::result::figures::{CAPACITY_SHARE, FILL};
-use crate::units::Unit;
 
 /// Only the operations that took the most time get a chart over time.
 const MOST_OPERATIONS: usize = 4;
@@ -74,7 +74,7 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
         charts.push(along.chart(subjects, title, &y, mark, |moment| figure.value_in(moment.figures)));
     }
     let samples = || subjects.iter().flat_map(|subject| subject.samples());
-    for title in distinct(samples().filter_map(|sample| sample.bench.as_ref()).flatten().map(TestResult::title)) {
+    for title in samples().filter_map(|sample| sample.bench.as_ref()).flatten().map(TestResult::title).unique() {
         let rate =
             |moment: Moment<'_>| moment.sample.bench.as_ref()?.iter().find(|test| test.title() == title)?.median();
         let y = Axis::linear("throughput, MiB/s", Unit::MibPerS);
@@ -173,5 +173,7 @@ fn against_profile<'a>(
             (Axis::categories(axis_title, names.collect()), Axis::linear("share of the live files", Unit::Share));
         plot(&format!("Profile against outcome: {name}"), "", &x, &y, std::iter::once(profile).chain(outcomes))
     };
-    distinct(subjects.iter().filter_map(|subject| aim(subject))).into_iter().map(chart).collect()
+    let bits =
+        |wanted: &Vec<(f64, f64)>| wanted.iter().map(|(bound, share)| [bound.to_bits(), share.to_bits()]).collect_vec();
+    subjects.iter().filter_map(|subject| aim(subject)).unique_by(bits).map(chart).collect()
 }

@@ -1,16 +1,16 @@
 //! Where the results were measured, and the reasons to doubt them. What many results share is said once.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::subjects::Collection;
-use crate::distinct::distinct;
+use crate::base::units::or_unknown;
 use crate::result::{Code, Env, Warning};
-use crate::units::or_unknown;
 
 const MOST_NAMED: usize = 4;
 
 fn names_in_brief<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    let names = distinct(names);
+    let names = names.unique().collect_vec();
     match names.split_at_checked(MOST_NAMED - 1) {
         Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
         _ => names.join(", "),
@@ -33,14 +33,14 @@ fn mount_of(env: &Env) -> (&str, String) {
 }
 
 pub fn environment(all: &Collection) -> Markup {
-    let machines = distinct(all.sources.iter().map(|(_, source)| machine(&source.env)));
+    let machines = all.sources.iter().map(|(_, source)| machine(&source.env)).unique().collect_vec();
     html! {
         @for text in &machines {
             @let here: Vec<_> = all.sources.iter().filter(|(_, source)| machine(&source.env) == *text).collect();
             @let started = here.iter().filter_map(|(_, source)| source.env.started.as_deref()).min();
             p { (text) @if let Some(started) = started { ", from " (started) } "." }
             @let mounted = here.iter().map(|(_, source)| &source.env).filter(|env| env.filesystem.is_some());
-            @let mounts = distinct(mounted.map(mount_of));
+            @let mounts = mounted.map(mount_of).unique().collect_vec();
             @if !mounts.is_empty() {
                 div.scroll { table.words {
                     thead { tr { th { "results" } th { "filesystem" } th { "device" } th { "mount options" } } }
@@ -72,8 +72,7 @@ pub fn warnings(all: &Collection, doubts: &[Warning]) -> Vec<Markup> {
             let names = names_in_brief(names);
             if names.is_empty() { message.clone() } else { format!("{names}: {message}") }
         };
-        let lines: Vec<String> =
-            distinct(of_code.clone().map(|(_, warning)| &warning.message)).into_iter().map(line).collect();
+        let lines: Vec<String> = of_code.clone().map(|(_, warning)| &warning.message).unique().map(line).collect();
         html! {
             div.caution {
                 code { b { (code) } } " " (lines[0])
@@ -83,5 +82,5 @@ pub fn warnings(all: &Collection, doubts: &[Warning]) -> Vec<Markup> {
             }
         }
     };
-    distinct(every.iter().map(|(_, warning)| &warning.code)).into_iter().map(entry).collect()
+    every.iter().map(|(_, warning)| &warning.code).unique().map(entry).collect()
 }

@@ -5,11 +5,10 @@ use itertools::Itertools;
 use super::chart::number;
 use super::subjects::{Collection, Subject};
 use crate::age::Stopped;
+use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::compare::{self, Comparison, Input, Kind};
-use crate::distinct::distinct;
 use crate::result::figures::{FILL, SECONDS};
 use crate::result::{Code, Warnings};
-use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 
 /// Tests named in one sentence.
 const MOST_NAMED: usize = 4;
@@ -49,7 +48,7 @@ impl Findings {
             let own = [about_aging(subject), about_layout(subject), about_throughput(subject).filter(|_| !is_compared)];
             findings.sentences.extend(own.into_iter().flatten().map(|text| format!("{}: {text}", subject.name)));
         }
-        findings.sentences = distinct(findings.sentences);
+        findings.sentences = findings.sentences.into_iter().unique().collect_vec();
         findings
     }
 
@@ -66,7 +65,13 @@ impl Findings {
         if baseline.kind != Kind::Bench {
             return result.body.findings;
         }
-        let codes = distinct(baseline.tests.iter().chain(&other.tests).flat_map(|test| test.warnings.iter().cloned()));
+        let codes = baseline
+            .tests
+            .iter()
+            .chain(&other.tests)
+            .flat_map(|test| test.warnings.iter().cloned())
+            .unique()
+            .collect_vec();
         let caution = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", codes.iter().join(", ")) };
         vec![format!("{} against {}: {}.{caution}", other.name, baseline.name, outcome(&result.body.comparisons))]
     }
@@ -78,7 +83,7 @@ fn outcome(comparisons: &[Comparison]) -> String {
     let size = |one: &Comparison| one.difference.ratio.map_or(0.0, |ratio| ratio.ln().abs());
     shown.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let mut parts = some_of(shown.iter().map(|one| format!("{} ({})", one.sentence, one.title())).collect());
-    for sentence in distinct(unshown.iter().map(|one| &one.sentence)) {
+    for sentence in unshown.iter().map(|one| &one.sentence).unique() {
         let tests: Vec<_> = unshown.iter().filter(|one| one.sentence == *sentence).collect();
         parts.push(match tests[..] {
             [only] => format!("for {}, {sentence}", only.title()),

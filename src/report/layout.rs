@@ -5,8 +5,8 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Mark, figure, plot, swatch};
 use super::subjects::Subject;
+use crate::base::units::{Unit, format_bytes};
 use crate::frag::{Bucket, FileSummary, group_name};
-use crate::units::{Unit, format_bytes};
 
 /// More histograms than this are drawn as lines.
 const MOST_BARS: usize = 4;
@@ -89,7 +89,7 @@ fn disk_map(subject: &Subject) -> Option<Markup> {
     let title = format!("Disk map: {}", subject.name);
     let picture = html! {
         img src={ "data:image/png;base64," (BASE64_STANDARD.encode(map.bare_png().ok()?)) } alt=(title);
-        ul.legend { @for (kind, name) in map.legend() { (swatch(&format!("#{}", crate::text::hex(&kind.colour())), name)) } }
+        ul.legend { @for (kind, name) in map.legend() { (swatch(&format!("#{}", crate::base::text::hex(&kind.colour())), name)) } }
     };
     Some(figure(&title, &format!("{}, left to right and then down.", format_bytes(map.bytes)), picture))
 }

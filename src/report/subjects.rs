@@ -1,17 +1,17 @@
 //! Sorts results by what they describe. A scan and a benchmark with one label are of one subject.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::chart::{Mark, STYLES, Series, Style};
 use crate::age::{AgeBody, Sample};
+use crate::base::text::printable;
 use crate::bench::{BenchBody, TestResult};
 use crate::compare::{CompareBody, Input, Kind, tests_of};
-use crate::distinct::distinct;
 use crate::frag::{FileSummary, FreeSummary, Scan};
-use crate::latency::{Latencies, Recorder};
+use crate::result::latency::{Latencies, Recorder};
 use crate::result::{Code, RunResult, Saved, Values, figures};
-use crate::text::printable;
 
 /// `ext4` of `ext4 / aged`, and empty for a label of one part.
 pub fn group_of(label: &str) -> &str {
@@ -187,7 +187,7 @@ impl Collection {
     }
 
     fn arrange(&mut self) {
-        let groups = distinct(self.subjects.iter().map(|subject| subject.group.clone()));
+        let groups = self.subjects.iter().map(|subject| subject.group.clone()).unique().collect_vec();
         if groups.len() == self.subjects.len() {
             // Groups of one would leave nothing to compare.
             self.subjects.iter_mut().for_each(|subject| subject.group.clear());

@@ -6,11 +6,10 @@ use maud::{Markup, html};
 use super::Lead;
 use super::chart::number;
 use super::subjects::{Collection, Subject, group_of};
+use crate::base::units::{Unit, or_unknown};
 use crate::bench::TestResult;
 use crate::compare::{CompareBody, Difference, SideBySide, Verdict};
-use crate::distinct::distinct;
 use crate::result::Figure;
-use crate::units::{Unit, or_unknown};
 
 /// More tests than this go on in another table, which repeats the layout figures.
 const TESTS_A_TABLE: usize = 6;
@@ -44,7 +43,7 @@ pub fn lead(lead: &Lead) -> Markup {
 pub fn overview(all: &Collection) -> Markup {
     let is_known = |key: &&str| all.subjects.iter().any(|subject| subject.figure(key).is_some());
     let layout: Vec<Figure> = LAYOUT.into_iter().filter(is_known).filter_map(Figure::find).collect();
-    let tests = distinct(all.subjects.iter().flat_map(Subject::tests).map(TestResult::title));
+    let tests = all.subjects.iter().flat_map(Subject::tests).map(TestResult::title).unique().collect_vec();
     html! {
         @if tests.is_empty() && !layout.is_empty() { (overview_table(all, &layout, &[])) }
         @for tests in tests.chunks(tests.len().div_ceil(tests.len().div_ceil(TESTS_A_TABLE).max(1)).max(1)) {

@@ -1,14 +1,14 @@
 //! Charts of throughput, latency and seeks.
 
+use itertools::Itertools;
 use maud::Markup;
 
 use super::chart::{Axis, Mark, Row, Spread, Style, plot, row_chart};
 use super::subjects::Subject;
+use crate::base::units::Unit;
 use crate::bench::TestResult;
 use crate::compare::{CompareBody, Kind};
-use crate::distinct::distinct;
-use crate::latency::LatencySummary;
-use crate::units::Unit;
+use crate::result::latency::LatencySummary;
 
 /// Fewer have no percentiles worth drawing.
 const FEWEST_OPERATIONS: u64 = 20;
@@ -24,7 +24,7 @@ const PERCENTILES: [(f64, &str); 8] = [
 ];
 
 fn test_titles(subjects: &[&Subject]) -> Vec<String> {
-    distinct(subjects.iter().flat_map(|subject| subject.tests()).map(TestResult::title))
+    subjects.iter().flat_map(|subject| subject.tests()).map(TestResult::title).unique().collect_vec()
 }
 
 /// A box plot for each test.
@@ -52,7 +52,7 @@ pub fn ratios(body: &CompareBody) -> Vec<Markup> {
             ("With 95% intervals. Left of the line is slower.", Axis::log("ratio of median rates", Unit::Number));
         row_chart(&format!("{other} against {baseline}"), note, &axis, Some(1.0), &rows.collect::<Vec<_>>())
     };
-    let pairs = distinct(body.comparisons.iter().map(|one| (&one.other, &one.baseline)));
+    let pairs = body.comparisons.iter().map(|one| (&one.other, &one.baseline)).unique().collect_vec();
     pairs.into_iter().enumerate().filter_map(chart).collect()
 }
 
@@ -71,7 +71,7 @@ fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Markup> {
     let timed = subjects.iter().filter_map(|subject| subject.latencies(kind)).flatten();
     let mut timed: Vec<_> = timed.filter(|(_, summary)| summary.count >= FEWEST_OPERATIONS).collect();
     timed.sort_by_key(|(_, summary)| std::cmp::Reverse(summary.total_ns));
-    let operations = distinct(timed.into_iter().map(|(operation, _)| operation));
+    let operations = timed.into_iter().map(|(operation, _)| operation).unique().collect_vec();
     let x = Axis::categories("percentile", PERCENTILES.map(|(_, name)| name.to_owned()).into());
     let chart = |operation: &String| {
         let series = subjects.iter().filter_map(|subject| {

@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::filesystems::Facts;
-use crate::text::encode_path;
+use crate::base::text::encode_path;
+use crate::disk::filesystems::Facts;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,14 +43,14 @@ impl Env {
 
     /// The machine, and the filesystem that holds `file`.
     pub fn of(file: impl AsFd) -> Self {
-        let Some(mount) = crate::mounts::containing(&file) else {
+        let Some(mount) = crate::sys::mounts::containing(&file) else {
             return Self::of_machine();
         };
         let has_attributes = Facts::named(&mount.filesystem).has_attributes;
         Self {
             filesystem: Some(mount.filesystem),
             mount_options: Some(mount.options),
-            attributes: if has_attributes { crate::sys::attributes(&file).ok() } else { None },
+            attributes: if has_attributes { crate::sys::file::attributes(&file).ok() } else { None },
             device: Some(encode_path(mount.source)),
             ..Self::of_machine()
         }

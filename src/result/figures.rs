@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value as Json;
 
-use crate::latency::Latencies;
-use crate::units::{Unit, number_to_json};
+use super::latency::Latencies;
+use crate::base::units::{Unit, number_to_json};
 
 /// By key. A figure that is unknown is absent.
 pub type Values = BTreeMap<String, f64>;

@@ -2,17 +2,18 @@
 
 mod env;
 pub mod figures;
+pub mod latency;
 mod warning;
 
 use std::path::Path;
 
 use anyhow::Result;
+use latency::Latencies;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::latency::Latencies;
-use crate::text::show;
-use crate::units::GIB;
+use crate::base::text::show;
+use crate::base::units::GIB;
 pub use env::Env;
 pub use figures::{Figure, Values};
 pub use warning::{Code, Warning, Warnings};
@@ -54,7 +55,7 @@ impl<Body: Serialize> RunResult<Body> {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        crate::outfile::replace(path, self.to_json()?.as_bytes())
+        crate::base::outfile::replace(path, self.to_json()?.as_bytes())
     }
 }
 
@@ -69,7 +70,7 @@ pub struct Saved {
 
 impl Saved {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&crate::text::read_file(path, GIB)?, &show(path))
+        Self::parse(&crate::base::text::read_file(path, GIB)?, &show(path))
     }
 
     pub fn parse(text: &str, name: &str) -> Result<Self> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::EnumProperty;
 
-use crate::error::Exit;
+use crate::base::error::Exit;
 
 /// Scripts match on these, so none is ever renamed.
 ///

@@ -11,9 +11,9 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::base::units::format_bytes;
 use crate::plan::path::shown;
 use crate::plan::{Budget, Kind, Op};
-use crate::units::format_bytes;
 use fat::Fat;
 use limefs::Limefs;
 

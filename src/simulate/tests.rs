@@ -1,7 +1,7 @@
 use super::{Allocator, Simulated, Simulator};
-use crate::plan::testing::{schedule, workload};
+use crate::base::units::{GIB, MIB};
 use crate::plan::{BLOCK, Budget, Kind, Op, Tally};
-use crate::units::{GIB, MIB};
+use crate::workload::testing::{schedule, workload};
 
 /// Carries out `(kind, name, offset, length)` steps, in blocks, and draws each block's owner.
 fn picture(allocator: Allocator, blocks: u64, steps: &[(Kind, &str, u64, u64)]) -> (String, Simulated) {

@@ -5,6 +5,7 @@
 mod rank;
 mod ratio;
 mod shapiro;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 

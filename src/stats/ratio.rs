@@ -4,8 +4,8 @@
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
+use super::summary::median;
 use super::{SIGNIFICANCE, normal_quantile, sorted};
-use crate::bench::summary::median;
 
 /// The 95% interval of `other`'s median over `baseline`'s. Each needs three values, all above zero.
 pub fn ratio_interval(baseline: &[f64], other: &[f64]) -> Option<[f64; 2]> {

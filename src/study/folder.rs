@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::plan::{Case, Plan, slug};
-use super::stamp::Stamp;
-use super::step::Step;
-use crate::text::show;
-use crate::units::MIB;
+use super::run::stamp::Stamp;
+use super::spec::plan::{Case, Plan, slug};
+use super::spec::step::Step;
+use crate::base::text::show;
+use crate::base::units::MIB;
 
 const FORMAT_VERSION: u64 = 1;
 const MARKER: &str = "fsage-study.json";
@@ -102,7 +102,7 @@ fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
         return Ok(T::default());
     }
     let damaged = |error| bad_input!("{} is damaged: {error}", show(path));
-    let json: Value = serde_json::from_str(&crate::text::read_file(path, 64 * MIB)?).map_err(damaged)?;
+    let json: Value = serde_json::from_str(&crate::base::text::read_file(path, 64 * MIB)?).map_err(damaged)?;
     if json["format_version"].as_u64() > Some(FORMAT_VERSION) {
         refuse!("{} has format version {}: use a newer fsage", show(path), json["format_version"]);
     }
@@ -111,7 +111,7 @@ fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
 
 fn store(path: &Path, content: impl Serialize) -> Result<()> {
     let text = serde_json::to_string_pretty(&Versioned { format_version: FORMAT_VERSION, content })?;
-    crate::outfile::replace(path, text.as_bytes())
+    crate::base::outfile::replace(path, text.as_bytes())
 }
 
 pub struct Folder {

@@ -63,7 +63,7 @@ pub fn decode(mut reply: &[u8], count: u32) -> Option<Vec<Item<'_>>> {
 pub fn search(file: impl AsFd, tree: u64, first: u64, last: u64, mut visit: impl FnMut(Item<'_>)) -> nix::Result<()> {
     let mut buffer = vec![0_u8; REQUEST + REPLY_BYTES];
     let mut from = Key { object: first, kind: 0, offset: 0 };
-    while !crate::interrupt::requested() {
+    while !crate::base::interrupt::requested() {
         let ranges = [tree, from.object, last, from.offset, u64::MAX, 0, u64::MAX].map(u64::to_ne_bytes);
         let kinds_and_count = [from.kind.into(), u8::MAX.into(), u32::MAX].map(u32::to_ne_bytes);
         buffer[..56].copy_from_slice(ranges.as_flattened());

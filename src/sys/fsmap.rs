@@ -57,7 +57,7 @@ pub fn read(file: impl AsFd, mut visit: impl FnMut(&Record)) -> nix::Result<()> 
     buffer[8..12].copy_from_slice(&(PAGE as u32).to_ne_bytes());
     // Device, flags, address, owner and offset at their largest.
     buffer[HIGH_KEY..HIGH_KEY + 32].fill(0xff);
-    while !crate::interrupt::requested() {
+    while !crate::base::interrupt::requested() {
         // SAFETY: the buffer is a `struct fsmap_head` followed by the `PAGE` records that it promises.
         unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_GETFSMAP, buffer.as_mut_slice()) }?;
         let records = decode(&buffer).ok_or(Errno::EBADMSG)?;

@@ -6,12 +6,10 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::{Backend, Budget, Style};
 pub use reader::{Ending, Reader};
 pub use replay::{Playback, Replay};
 pub use writer::Writer;
-
-use crate::plan::{Budget, Style};
-use crate::profile::Backend;
 
 const FORMAT_VERSION: u64 = 1;
 const VERSION_LINE: &str = "# fsage trace version";

@@ -9,8 +9,8 @@ use flate2::bufread::MultiGzDecoder;
 use strum::VariantArray;
 
 use super::{COLUMNS, END_LINE, FORMAT_VERSION, ORIGIN_LINE, Origin, VERSION_LINE};
+use crate::base::text::{decode_path, show};
 use crate::plan::{Kind, Op, path};
-use crate::text::{decode_path, show};
 
 /// Two paths of the longest kind, each byte encoded, with room to spare.
 const LONGEST_LINE: u64 = 64 * 1024;

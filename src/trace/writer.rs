@@ -9,8 +9,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::{COLUMNS, END_LINE, FORMAT_VERSION, ORIGIN_LINE, Origin, VERSION_LINE};
+use crate::base::text::{csv_path, show};
 use crate::plan::Op;
-use crate::text::{csv_path, show};
 
 enum Destination {
     Plain(File),
@@ -43,7 +43,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(path: &Path, origin: &Origin) -> Result<Self> {
-        let file = crate::outfile::create(path)?;
+        let file = crate::base::outfile::create(path)?;
         let destination = match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("gz") => {
                 Destination::Gzip(Box::new(GzEncoder::new(file, Compression::fast())))

@@ -5,10 +5,10 @@ use std::fs::File;
 use anyhow::Result;
 
 use crate::age::state;
-use crate::filesystems::Facts;
+use crate::base::units::format_percent;
+use crate::disk::filesystems::Facts;
+use crate::disk::space::Space;
 use crate::plan::{BLOCK, Budget, Tally};
-use crate::space::Space;
-use crate::units::format_percent;
 
 /// The state file, `fsage-data` and the tree's root.
 fn fixed_cost(capacity: u64) -> u64 {
@@ -37,7 +37,7 @@ impl Footprint {
         let Some(present) = self.space.fill() else {
             refuse!("this filesystem does not report its size: give --capacity")
         };
-        let whole = Budget::portable(self.space.capacity().min(crate::units::MAX_SIZE), fill);
+        let whole = Budget::portable(self.space.capacity().min(crate::base::units::MAX_SIZE), fill);
         let Some(bytes) = whole
             .bytes
             .checked_sub(self.space.used + runs * fixed_cost(whole.capacity / runs))

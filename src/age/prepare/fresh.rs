@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::footprint::Footprint;
-use super::outlook::Outlook;
+use super::preview::Preview;
 use super::{Prepared, safety};
 use crate::age::job::{Job, Options};
 use crate::age::request::Request;
@@ -12,16 +12,16 @@ use crate::age::shard::{AGREEMENT, Agreement, Terms};
 use crate::age::site::{self, Site, TREE};
 use crate::age::state::{Checkpoint, OpenRound, StateFile};
 use crate::age::watch;
-use crate::console::Console;
-use crate::data_dir::{self, DataDir};
-use crate::latency::Latencies;
-use crate::plan::{Budget, Digest, Tally, Workload};
-use crate::profile::{self, Amount, Backend, Churn, Profile, SyncEvery};
+use crate::base::console::Console;
+use crate::base::text::{encode_path, show};
+use crate::base::units::{MAX_SIZE, format_bytes};
+use crate::disk::data_dir::{self, DataDir};
+use crate::disk::target::Target;
+use crate::plan::{Backend, Budget, Digest, Tally, Workload};
+use crate::profile::{self, Amount, Churn, Profile, SyncEvery};
+use crate::result::latency::Latencies;
 use crate::result::{Code, Warnings};
-use crate::target::Target;
-use crate::text::{encode_path, show};
 use crate::trace::Replay;
-use crate::units::{MAX_SIZE, format_bytes};
 
 pub const DEFAULT_SEED: u64 = 1;
 
@@ -166,26 +166,26 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     }
     let agreement = draft.agreement(Some(target))?;
     let mut job = draft.job(&agreement)?;
-    let mut outlook = Outlook::of(&job, &*draft.workload, 0, console)?;
-    safety::check_room(&job, &outlook, target, &footprint)?;
-    watch::check(request, &job, &outlook, target)?;
-    let concerns = safety::concerns(&job, &outlook, &Tally::default(), target, &footprint)?;
+    let mut preview = Preview::of(&job, &*draft.workload, 0, console)?;
+    safety::check_room(&job, &preview, target, &footprint)?;
+    watch::check(request, &job, &preview, target)?;
+    let concerns = safety::concerns(&job, &preview, &Tally::default(), target, &footprint)?;
     concerns.as_deref().map_or(Ok(()), |plan| console.confirm(plan))?;
 
     let data = DataDir::claim(target)?;
     let state_name = site::state_name(request.shard);
     let mut settle = || {
         if job.options.backend == Backend::Fallocate && !safety::can_fallocate(&data, &data_dir::scratch_name())? {
-            draft.warnings.add(Code::FallocateUnsupported, fall_back_to_writes(request, &outlook, console)?);
+            draft.warnings.add(Code::FallocateUnsupported, fall_back_to_writes(request, &preview, console)?);
             (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
-            let now = safety::concerns(&job, &outlook, &Tally::default(), target, &footprint)?;
+            let now = safety::concerns(&job, &preview, &Tally::default(), target, &footprint)?;
             now.filter(|now| Some(now) != concerns.as_ref()).map_or(Ok(()), |plan| console.confirm(&plan))?;
         }
         if let Some(agreed) = request.shard.map(|shard| agreement.publish(&data, shard)).transpose()?
             && agreed != agreement
         {
             job = draft.job(&agreed)?;
-            outlook = Outlook::of(&job, &*draft.workload, 0, console)?;
+            preview = Preview::of(&job, &*draft.workload, 0, console)?;
         }
         let first = Checkpoint {
             job: job.clone(),
@@ -203,7 +203,7 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     };
     match settle() {
         Ok((state, checkpoint)) => {
-            Ok(Prepared { site: Site::new(data, state, request.shard)?, checkpoint, workload: draft.workload, outlook })
+            Ok(Prepared { site: Site::new(data, state, request.shard)?, checkpoint, workload: draft.workload, preview })
         }
         Err(error) => {
             let _ = data.remove_if_unused();
@@ -212,9 +212,9 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     }
 }
 
-fn fall_back_to_writes(request: &Request, outlook: &Outlook, console: &dyn Console) -> Result<String> {
+fn fall_back_to_writes(request: &Request, preview: &Preview, console: &dyn Console) -> Result<String> {
     const CAUSE: &str = "this filesystem does not reserve blocks for fallocate";
-    let written = format_bytes(outlook.churn_bytes);
+    let written = format_bytes(preview.churn_bytes);
     if request.backend.is_some() {
         refuse!("--backend fallocate would age nothing, as {CAUSE}. --backend write would write {written}");
     }

@@ -2,32 +2,31 @@
 
 mod footprint;
 mod fresh;
-mod outlook;
+mod preview;
 mod resume;
 mod safety;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-pub use footprint::Footprint;
-pub use fresh::{DEFAULT_SEED, Draft};
-pub use outlook::Outlook;
+pub use preview::Preview;
 
 use super::request::Request;
 use super::site::Site;
 use super::state::Checkpoint;
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::base::text::show;
+use crate::disk::target::Target;
 use crate::plan::Workload;
-use crate::target::Target;
-use crate::text::show;
+pub use footprint::Footprint;
+pub use fresh::{DEFAULT_SEED, Draft};
 
 /// The tree stands as `checkpoint` says.
 pub struct Prepared {
     pub(super) site: Site,
     pub(super) checkpoint: Checkpoint,
     pub(super) workload: Box<dyn Workload>,
-    pub(super) outlook: Outlook,
+    pub(super) preview: Preview,
 }
 
 impl Prepared {

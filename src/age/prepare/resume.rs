@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::fresh::churn_of;
-use super::outlook::Outlook;
+use super::preview::Preview;
 use super::{Footprint, Prepared, safety};
 use crate::age::job::Job;
 use crate::age::request::Request;
@@ -11,13 +11,13 @@ use crate::age::result::Stopped;
 use crate::age::site::Site;
 use crate::age::state::Checkpoint;
 use crate::age::{audit, repair, watch};
-use crate::console::Console;
-use crate::plan::path;
-use crate::profile::{Backend, Churn, Profile};
+use crate::base::console::Console;
+use crate::base::text::{encode_path, printable};
+use crate::base::units::{format_bytes, format_count};
+use crate::disk::target::Target;
+use crate::plan::{Backend, path};
+use crate::profile::{Churn, Profile};
 use crate::result::Code;
-use crate::target::Target;
-use crate::text::{encode_path, printable};
-use crate::units::{format_bytes, format_count};
 
 pub fn prepare(
     request: &Request,
@@ -48,12 +48,12 @@ pub fn prepare(
     if let Some(limit) = request.ops.filter(|&limit| limit <= done.ops && !checkpoint.finished) {
         refuse!("--ops {limit} counts from the start of the run, which has done {} already", done.ops);
     }
-    let outlook = Outlook::of(job, &*workload, done.ops, console)?;
-    watch::check(request, job, &outlook, target)?;
+    let preview = Preview::of(job, &*workload, done.ops, console)?;
+    watch::check(request, job, &preview, target)?;
     let is_materializing =
         job.options.materialize && job.options.backend == Backend::Fallocate && !checkpoint.materialized;
     if new_goal.is_some() || (was_limited && !checkpoint.finished) || (is_materializing && request.materialize) {
-        let concerns = safety::concerns(job, &outlook, &done, target, &Footprint::of(&target.open()?)?)?;
+        let concerns = safety::concerns(job, &preview, &done, target, &Footprint::of(&target.open()?)?)?;
         concerns.map_or(Ok(()), |plan| console.confirm(&plan))?;
     }
 
@@ -82,7 +82,7 @@ pub fn prepare(
             checkpoint.warnings.add(Code::ResumedWithLoss, message);
         }
     }
-    Ok(Prepared { site, checkpoint, workload, outlook })
+    Ok(Prepared { site, checkpoint, workload, preview })
 }
 
 /// The goal of a further epoch, if `--churn` asks for one.

@@ -11,29 +11,28 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::footprint::Footprint;
-use super::outlook::Outlook;
+use super::preview::Preview;
 use crate::age::job::Job;
-use crate::data_dir::{self, DataDir};
+use crate::base::outfile::folder_of;
+use crate::base::text::show;
+use crate::base::units::{GIB, KIB, TIB, format_bytes, format_count};
+use crate::disk::data_dir::{self, DataDir};
+use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::exec::{Kernel, Storage};
-use crate::outfile::folder_of;
-use crate::plan::{Stop, Tally};
-use crate::profile::Backend;
-use crate::space::Space;
-use crate::target::Target;
-use crate::text::show;
-use crate::units::{GIB, KIB, TIB, format_bytes, format_count};
-use crate::walk::{Step, walk};
+use crate::plan::{Backend, Stop, Tally};
+use crate::sys::walk::{Event, walk};
 
 /// The folders and files that a run makes outside its plan.
 const OWN_INODES: u64 = 5;
 
 /// Refuses a plan that cannot fit.
-pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Footprint) -> Result<()> {
+pub fn check_room(job: &Job, preview: &Preview, target: &Target, footprint: &Footprint) -> Result<()> {
     let (space, name) = (&footprint.space, show(target.name()));
     let is_replay = job.options.replay.is_some();
-    let needed = footprint.bytes_for(&outlook.peak).max(if is_replay { 0 } else { job.budget.bytes });
+    let needed = footprint.bytes_for(&preview.peak).max(if is_replay { 0 } else { job.budget.bytes });
     // A trace's overheads are a guess, and it may have been made to fill this very disk.
-    let needed = if is_replay && job.budget.file_overhead > 0 { outlook.peak.live_bytes } else { needed };
+    let needed = if is_replay && job.budget.file_overhead > 0 { preview.peak.live_bytes } else { needed };
     // The first shard answers for all. Later ones find part of the space taken by their own run.
     let is_first = target.path().join(data_dir::NAME).symlink_metadata().is_err();
     let shards = job.options.shard.filter(|_| is_first).map_or(1, |shard| shard.count);
@@ -46,7 +45,7 @@ pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Foo
             format_bytes(space.available)
         );
     }
-    let inodes = (outlook.peak_inodes + OWN_INODES) * shards;
+    let inodes = (preview.peak_inodes + OWN_INODES) * shards;
     if let Some(free) = space.free_inodes.filter(|&free| free < inodes) {
         refuse!(
             "the plan needs {} inodes, but {name} has {} free: lower --fill or --capacity, or make the filesystem with more inodes",
@@ -60,16 +59,16 @@ pub fn check_room(job: &Job, outlook: &Outlook, target: &Target, footprint: &Foo
 /// What the user must agree to, if anything, before the run goes on from `done`.
 pub fn concerns(
     job: &Job,
-    outlook: &Outlook,
+    preview: &Preview,
     done: &Tally,
     target: &Target,
     footprint: &Footprint,
 ) -> Result<Option<String>> {
     let of_all_shards = |bytes: u64| bytes.saturating_mul(job.options.shard.map_or(1, |shard| shard.count));
-    let taken = of_all_shards(footprint.bytes_for(&outlook.peak).saturating_sub(footprint.bytes_for(done)));
+    let taken = of_all_shards(footprint.bytes_for(&preview.peak).saturating_sub(footprint.bytes_for(done)));
     let written = of_all_shards(match job.options.backend {
-        Backend::Write => outlook.churn_bytes.saturating_sub(done.churn_bytes),
-        Backend::Fallocate if job.options.materialize => outlook.peak.live_bytes,
+        Backend::Write => preview.churn_bytes.saturating_sub(done.churn_bytes),
+        Backend::Fallocate if job.options.materialize => preview.peak.live_bytes,
         Backend::Fallocate => 0,
     });
     let crowding = match target.image() {
@@ -112,16 +111,18 @@ fn crowding(directory: &File, taken: u64, target: &Target) -> Result<Option<Stri
 
 /// Whether anything but empty folders and fsage's own is there. In doubt, it is.
 fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
-    let Some(mount) = crate::mounts::containing(directory).filter(|mount| mount.shows_whole_filesystem) else {
+    let Some(mount) = crate::sys::mounts::containing(directory).filter(|mount| mount.shows_whole_filesystem) else {
         return true;
     };
     let Ok(root) = File::open(&mount.point) else { return true };
     let is_own = |path: &[u8]| path.split(|&byte| byte == b'/').any(|name| name == data_dir::NAME.as_bytes());
-    let walked = walk(root, |step| match step {
-        Step::Enter | Step::Leave(_) => Ok(()),
-        Step::Unreadable(entry, _) if entry.path == b"lost+found" => Ok(()),
-        Step::Leaf(entry, _) | Step::Unreadable(entry, _) if is_own(entry.path) => Ok(()),
-        Step::Leaf(entry, _) if own_image.is_some() && entry.stat().ok().map(|stat| stat.st_ino) == own_image => Ok(()),
+    let walked = walk(root, |event| match event {
+        Event::Enter | Event::Leave(_) => Ok(()),
+        Event::Unreadable(entry, _) if entry.path == b"lost+found" => Ok(()),
+        Event::Leaf(entry, _) | Event::Unreadable(entry, _) if is_own(entry.path) => Ok(()),
+        Event::Leaf(entry, _) if own_image.is_some() && entry.stat().ok().map(|stat| stat.st_ino) == own_image => {
+            Ok(())
+        }
         _ => Err(Stop.into()),
     });
     walked.is_err()

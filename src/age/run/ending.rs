@@ -10,15 +10,14 @@ use crate::age::diagnosis;
 use crate::age::materialize::materialize;
 use crate::age::result::{AgeBody, AgeResult, Stopped, fill_warning};
 use crate::age::watch::Cadence;
-use crate::error::Interrupted;
+use crate::base::error::Interrupted;
+use crate::base::text::encode_path;
+use crate::disk::filesystems::Facts;
+use crate::disk::space::Space;
 use crate::exec::Failure;
-use crate::filesystems::Facts;
 use crate::frag::{FileSummary, FreeSummary};
-use crate::plan::{Planned, Style};
-use crate::profile::Backend;
+use crate::plan::{Backend, Planned, Style};
 use crate::result::{Code, RunResult, Warning};
-use crate::space::Space;
-use crate::text::encode_path;
 
 /// What was measured after the last operation.
 #[derive(Default)]

@@ -10,22 +10,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use clock::{Clock, Throttle};
-use pin::Pin;
-
-use super::prepare::{Outlook, Prepared};
+use super::prepare::{Prepared, Preview};
 use super::request::Request;
 use super::result::{AgeResult, History, Stopped};
 use super::site::Site;
 use super::state::{Checkpoint, OpenRound};
 use super::watch::Round;
-use crate::console::Console;
+use crate::base::console::Console;
+use crate::disk::target::Target;
 use crate::exec::Executor;
-use crate::latency::{Recorder, Timed};
 use crate::plan::{Digest, Kind, Op, Sink, Stop, Tally};
 use crate::result::Env;
-use crate::target::Target;
+use crate::result::latency::{Recorder, Timed};
 use crate::trace;
+use clock::{Clock, Throttle};
+use pin::Pin;
 
 /// Checkpoints take at most about half a percent of the run.
 const CHECKPOINT_SPACING: u32 = 200;
@@ -42,7 +41,7 @@ struct Run<'a> {
     target: &'a Target,
     console: &'a dyn Console,
     env: Env,
-    outlook: Outlook,
+    preview: Preview,
     /// `None` only while the image is being remounted.
     site: Option<Site>,
     executor: Executor,
@@ -78,7 +77,7 @@ pub fn run(
     mut latencies: Recorder,
     console: &dyn Console,
 ) -> Result<AgeResult> {
-    let Prepared { site, checkpoint, workload, outlook } = prepared;
+    let Prepared { site, checkpoint, workload, preview } = prepared;
     let (job, style) = (&checkpoint.job, workload.style());
     let schedule = job.schedule();
     latencies.absorb_saved(&checkpoint.latency)?;
@@ -87,7 +86,7 @@ pub fn run(
         target,
         console,
         env: Env::of(&site.tree),
-        outlook,
+        preview,
         executor: Executor::new(&job.executor_settings(style, checkpoint.tally.ops), &latencies)?,
         trace: request.trace.as_deref().map(|path| trace::Writer::create(path, &job.origin(style))).transpose()?,
         // Shards share a machine's CPUs, and their layout does not repeat in any case.
@@ -106,7 +105,7 @@ pub fn run(
         clock: Clock::start(),
         checkpoints: Throttle::new(CHECKPOINT_SPACING, FIRST_CHECKPOINT),
         pace: pace::Pace::default(),
-        sampler: sampling::Sampler::new(request, &checkpoint, &outlook),
+        sampler: sampling::Sampler::new(request, &checkpoint, &preview),
         interval: latencies.fork(),
         latencies,
         record: checkpoint,
@@ -118,7 +117,7 @@ pub fn run(
 impl Sink for Run<'_> {
     fn accept(&mut self, op: &Op<'_>, after: &Tally) -> Result<()> {
         if after.ops <= self.resumed.0.ops {
-            crate::interrupt::check()?;
+            crate::base::interrupt::check()?;
             self.executor.note(op);
             return self.advance(op, after);
         }
@@ -176,7 +175,7 @@ impl Run<'_> {
     }
 
     fn between_operations(&mut self) -> Result<Option<Stopped>> {
-        if crate::interrupt::requested() {
+        if crate::base::interrupt::requested() {
             return Ok(Some(Stopped::Interrupted));
         }
         if self.request.ops.is_some_and(|limit| self.position.tally.ops >= limit) {
@@ -187,7 +186,7 @@ impl Run<'_> {
         }
         let now = Instant::now();
         // After a sync, all that a checkpoint claims is on the disk, and it costs no commit of its own.
-        if (self.last_kind == Some(Kind::Sync) || !self.outlook.syncs) && self.checkpoints.is_due(now) {
+        if (self.last_kind == Some(Kind::Sync) || !self.preview.syncs) && self.checkpoints.is_due(now) {
             self.settle()?;
             let start = Instant::now();
             self.save()?;
@@ -200,7 +199,7 @@ impl Run<'_> {
     fn advance(&mut self, op: &Op<'_>, after: &Tally) -> Result<()> {
         self.position.tally = *after;
         self.position.digest.add(op);
-        self.sampler.panel.follow(op);
+        self.sampler.file_sample.follow(op);
         self.trace.as_mut().map_or(Ok(()), |trace| trace.push(op))
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Run;
 use crate::age::result::Stopped;
-use crate::units::{format_count, format_percent, format_seconds};
+use crate::base::units::{format_count, format_percent, format_seconds};
 
 const TICK: Duration = Duration::from_millis(100);
 /// The rate has settled enough by now for an estimate.
@@ -28,7 +28,7 @@ impl Run<'_> {
         let left = self.request.duration.map(|limit| limit.saturating_sub(self.clock.running()));
         self.pace.next_tick = Some(Instant::now() + left.unwrap_or(TICK).min(TICK));
         self.show_progress();
-        Ok(if crate::interrupt::requested() {
+        Ok(if crate::base::interrupt::requested() {
             Some(Stopped::Interrupted)
         } else {
             left.filter(Duration::is_zero).map(|_| Stopped::Duration)
@@ -38,9 +38,9 @@ impl Run<'_> {
     fn wait_while_paused(&mut self) -> Result<()> {
         let Some(file) = self.request.pause_file.as_deref().filter(|file| file.exists()) else { return Ok(()) };
         self.settle()?;
-        self.console.note(&format!("Paused until {} is removed.", crate::text::show(file)));
+        self.console.note(&format!("Paused until {} is removed.", crate::base::text::show(file)));
         let start = Instant::now();
-        while file.exists() && !crate::interrupt::requested() {
+        while file.exists() && !crate::base::interrupt::requested() {
             std::thread::sleep(TICK);
         }
         self.clock.paused += start.elapsed();
@@ -55,9 +55,9 @@ impl Run<'_> {
 
     fn show_progress(&mut self) {
         let (tally, job) = (self.position.tally, &self.record.job);
-        self.pace.has_filled |= tally.churn_bytes >= self.outlook.peak.live_bytes;
+        self.pace.has_filled |= tally.churn_bytes >= self.preview.peak.live_bytes;
         let seconds_left =
-            self.churn_rate().map(|rate| self.outlook.churn_bytes.saturating_sub(tally.churn_bytes) as f64 / rate);
+            self.churn_rate().map(|rate| self.preview.churn_bytes.saturating_sub(tally.churn_bytes) as f64 / rate);
         let running = self.clock.running();
         let status = format!(
             "{}: fill {}, churn {:.1}x, {} ops/s{}",
@@ -68,7 +68,7 @@ impl Run<'_> {
             seconds_left.map(|left| format!(", {} left", format_seconds(left.round()))).unwrap_or_default()
         );
         self.console
-            .progress(Some((tally.churn_bytes as f64 / self.outlook.churn_bytes.max(1) as f64).min(1.0)), &status);
+            .progress(Some((tally.churn_bytes as f64 / self.preview.churn_bytes.max(1) as f64).min(1.0)), &status);
 
         let is_time = running >= self.request.duration.map_or(ESTIMATE_AFTER, |limit| ESTIMATE_AFTER.min(limit / 2));
         if let Some(left) = seconds_left.filter(|_| is_time && !self.pace.has_estimated) {

@@ -7,16 +7,16 @@ use anyhow::Result;
 
 use super::Run;
 use super::clock::Throttle;
-use crate::age::prepare::Outlook;
+use crate::age::prepare::Preview;
 use crate::age::request::Request;
 use crate::age::site::tree_path;
 use crate::age::state::Checkpoint;
-use crate::age::watch::{self, Cadence, Maps, Panel, Sample, hook};
+use crate::age::watch::{self, Cadence, FileSample, Maps, Sample, hook};
+use crate::base::units::MIB;
+use crate::disk::space::Space;
 use crate::frag::{FileSummary, FreeSummary, snapshot};
 use crate::plan::Tally;
 use crate::result::Code;
-use crate::space::Space;
-use crate::units::MIB;
 
 /// Default sampling skips a turn rather than pass this share of the run.
 const DEFAULT_COST_SHARE: f64 = 0.04;
@@ -29,7 +29,7 @@ const BENCH_FILE_SIZE: u64 = 64 * MIB;
 const SAVE_SPACING: u32 = 100;
 
 pub struct Sampler {
-    pub panel: Panel,
+    pub file_sample: FileSample,
     pub cadence: Cadence,
     maps: Option<Maps>,
     /// Nothing was asked of sampling, so its cost comes first.
@@ -42,11 +42,11 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(request: &Request, checkpoint: &Checkpoint, outlook: &Outlook) -> Self {
+    pub fn new(request: &Request, checkpoint: &Checkpoint, preview: &Preview) -> Self {
         let job = &checkpoint.job;
         Self {
-            panel: Panel::new(job.options.seed),
-            cadence: watch::cadence(request, job, outlook),
+            file_sample: FileSample::new(job.options.seed),
+            cadence: watch::cadence(request, job, preview),
             maps: request.sample_maps.as_deref().map(Maps::new),
             is_default: job.options.sample_every.is_none() && watch::flag_needing_samples(request, job).is_none(),
             last_due: checkpoint.tally,
@@ -60,7 +60,7 @@ impl Run<'_> {
     /// True if the sample meets `--until`.
     pub(super) fn sample_if_due(&mut self) -> Result<bool> {
         let (sampler, tally) = (&mut self.sampler, self.position.tally);
-        let Outlook { churn_bytes, syncs, .. } = self.outlook;
+        let Preview { churn_bytes, syncs, .. } = self.preview;
         if !self
             .last_kind
             .is_some_and(|kind| sampler.cadence.is_due(kind, &tally, &sampler.last_due, churn_bytes, syncs))
@@ -88,7 +88,7 @@ impl Run<'_> {
     pub(super) fn layout(&mut self, file_limit: usize) -> Result<(Option<FileSummary>, Option<FreeSummary>)> {
         let tree = self.site()?.tree.clone();
         Ok((
-            snapshot::files_of(tree.as_fd(), self.sampler.panel.paths(file_limit)),
+            snapshot::files_of(tree.as_fd(), self.sampler.file_sample.paths(file_limit)),
             snapshot::free_space(&self.target.open()?),
         ))
     }
@@ -132,7 +132,7 @@ impl Run<'_> {
     }
 
     fn tolerate<T>(&mut self, code: Code, flag: &str, outcome: Result<T>) -> Option<T> {
-        let is_news = !crate::interrupt::requested() && !self.record.warnings.has(&code);
+        let is_news = !crate::base::interrupt::requested() && !self.record.warnings.has(&code);
         if let Some(error) = outcome.as_ref().err().filter(|_| is_news) {
             let message = format!("{flag} failed, and the run went on: {error:#}");
             self.console.note(&message);
@@ -149,7 +149,7 @@ impl Run<'_> {
         }
         if self.record.job.options.trim {
             let start = Instant::now();
-            let trimmed = crate::sys::trim(target.open()?).map_err(anyhow::Error::from);
+            let trimmed = crate::sys::file::trim(target.open()?).map_err(anyhow::Error::from);
             sample.trim_seconds =
                 self.tolerate(Code::TrimFailed, "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
         }

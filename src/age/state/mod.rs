@@ -25,14 +25,14 @@ use sha2::{Digest, Sha256};
 
 use super::job::Job;
 use super::result::{History, Stopped};
-use crate::data_dir::DataDir;
+use crate::base::text::show;
+use crate::base::units::{KIB, MIB};
+use crate::disk::data_dir::DataDir;
+use crate::disk::filesystems::Facts;
 use crate::exec::{Kernel, Storage};
-use crate::filesystems::Facts;
-use crate::latency::Latencies;
 use crate::plan::Tally;
 use crate::result::Warnings;
-use crate::text::show;
-use crate::units::{KIB, MIB};
+use crate::result::latency::Latencies;
 
 const FORMAT_VERSION: u64 = 1;
 const HEAD_TEXT: &str = "fsage state version ";
@@ -135,7 +135,7 @@ impl StateFile {
     fn reserve(&self) -> std::io::Result<()> {
         // Btrfs would put each checkpoint in new blocks. The others refuse the flag, or lack fallocate.
         if Facts::of(&self.file).has_attributes {
-            let _ = crate::sys::stop_copy_on_write(&self.file);
+            let _ = crate::sys::file::stop_copy_on_write(&self.file);
         }
         let _ = Kernel.allocate(self.file.as_fd(), 0, self.size);
         let mut bytes = format!("{HEAD_TEXT}{FORMAT_VERSION}\n").into_bytes();

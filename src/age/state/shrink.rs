@@ -69,7 +69,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-    use crate::latency::{Recorder, Timed};
+    use crate::result::latency::{Recorder, Timed};
 
     #[test]
     fn wide_latencies_and_many_rounds_lose_detail_and_keep_their_totals() {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::units::{parse_fraction, parse_nonzero_size};
 use crate::plan::{Kind, Tally};
-use crate::units::{parse_fraction, parse_nonzero_size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,11 +8,11 @@ use strum::VariantArray;
 
 use super::Sample;
 use crate::age::state::Checkpoint;
+use crate::base::units::{Unit, parse_fraction, parse_size};
 use crate::bench::TestResult;
 use crate::frag::{FileSummary, FreeSummary};
-use crate::latency::{LatencySummary, Timed};
 use crate::result::figures::{self, CAPACITY_SHARE, FILL, Figure, Sampled};
-use crate::units::{Unit, parse_fraction, parse_size};
+use crate::result::latency::{LatencySummary, Timed};
 
 type Comparison = (&'static str, fn(&f64, &f64) -> bool);
 

@@ -1,7 +1,5 @@
 //! `--on-sample`: the user's command, run at each sample.
 
-use std::fs::File;
-use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -10,17 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::Sample;
 
 /// The sample goes to its stdin as JSON, and its output to stderr. Paths go in
 /// variables, never into the command's text.
 pub fn run(command: &str, sample: &Sample, number: usize, directory: &Path, tree: &Path) -> Result<()> {
-    // In memory, since a temporary file might land on the filesystem being aged.
-    let mut input = File::from(memfd_create(c"sample", MemfdFlags::CLOEXEC)?);
-    writeln!(input, "{}", serde_json::to_string(sample)?)?;
-    input.rewind()?;
+    let input = crate::sys::file::in_memory((serde_json::to_string(sample)? + "\n").as_bytes())?;
     let mut child = Command::new("/bin/sh")
         .args(["-c", command])
         .env("FSAGE_SAMPLE", number.to_string())
@@ -35,7 +29,7 @@ pub fn run(command: &str, sample: &Sample, number: usize, directory: &Path, tree
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        if crate::interrupt::requested() {
+        if crate::base::interrupt::requested() {
             let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
             child.wait()?;
             return Ok(());

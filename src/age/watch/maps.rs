@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::base::outfile::replace;
+use crate::base::text::show;
 use crate::frag::snapshot::{DiskMap, animation, disk_map};
-use crate::outfile::replace;
-use crate::text::show;
 
 const MOST_FRAMES: usize = 128;
 

@@ -2,26 +2,26 @@
 
 mod cadence;
 mod condition;
+mod file_sample;
 pub mod hook;
 mod maps;
-mod panel;
 mod rounds;
 
 use anyhow::Result;
+pub use file_sample::FileSample;
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
-use super::prepare::Outlook;
+use super::prepare::Preview;
 use super::request::Request;
 use crate::bench::TestResult;
-use crate::filesystems::Facts;
+use crate::disk::filesystems::Facts;
+use crate::disk::target::Target;
 use crate::frag::{FileSummary, FreeSummary, snapshot};
-use crate::latency::Latencies;
-use crate::target::Target;
+use crate::result::latency::Latencies;
 pub use cadence::Cadence;
 pub use condition::Condition;
 pub use maps::Maps;
-pub use panel::Panel;
 pub use rounds::Round;
 
 /// The state of a run at one moment. Rates and latencies are since the sample before.
@@ -63,19 +63,19 @@ pub fn flag_needing_samples(request: &Request, job: &Job) -> Option<&'static str
 }
 
 /// A run without syncs is sampled only if something asks for it.
-pub fn cadence(request: &Request, job: &Job, outlook: &Outlook) -> Cadence {
-    let is_wanted = outlook.syncs || flag_needing_samples(request, job).is_some();
+pub fn cadence(request: &Request, job: &Job, preview: &Preview) -> Cadence {
+    let is_wanted = preview.syncs || flag_needing_samples(request, job).is_some();
     job.options.sample_every.unwrap_or(if is_wanted { Cadence::DEFAULT } else { Cadence::Never })
 }
 
 /// Refuses what the plan or the target cannot give.
-pub fn check(request: &Request, job: &Job, outlook: &Outlook, target: &Target) -> Result<()> {
-    if outlook.remounts && target.image().is_none() {
+pub fn check(request: &Request, job: &Job, preview: &Preview, target: &Target) -> Result<()> {
+    if preview.remounts && target.image().is_none() {
         refuse!("the plan has remount operations, and fsage remounts only its own images: use --image");
     }
-    match (cadence(request, job, outlook), flag_needing_samples(request, job)) {
+    match (cadence(request, job, preview), flag_needing_samples(request, job)) {
         (Cadence::Never, Some(flag)) => refuse!("{flag} acts at each sample, but --sample-every is never"),
-        (Cadence::Marks(_), _) if !outlook.marks && job.options.ops.is_none() => {
+        (Cadence::Marks(_), _) if !preview.marks && job.options.ops.is_none() => {
             refuse!(
                 "--sample-every counts marks, but this plan has no rounds to mark: give a share such as 5%, or a size"
             )
@@ -96,14 +96,14 @@ pub fn check(request: &Request, job: &Job, outlook: &Outlook, target: &Target) -
         Some("files") => Some("--until"),
         _ => request.sample_maps.as_ref().map(|_| "--sample-maps"),
     };
-    let filesystem = crate::mounts::containing(&directory).map(|mount| mount.filesystem).unwrap_or_default();
+    let filesystem = crate::sys::mounts::containing(&directory).map(|mount| mount.filesystem).unwrap_or_default();
     if let Some(flag) = needs_layouts
         && Facts::named(&filesystem).lacks_layouts
     {
         refuse!("{flag} needs file layouts, which {filesystem} does not report");
     }
     if let Some(folder) = request.sample_maps.as_deref().filter(|folder| folder.exists() && !folder.is_dir()) {
-        refuse!("--sample-maps {} is not a directory", crate::text::show(folder));
+        refuse!("--sample-maps {} is not a directory", crate::base::text::show(folder));
     }
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::bench::summary::median;
-use crate::units::MIB;
+use crate::base::units::MIB;
+use crate::stats::summary::median;
 
 /// Past this many entries, neighbours are joined, so that memory does not follow the run's length.
 const MOST_ENTRIES: usize = 2048;

@@ -10,14 +10,15 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use crate::age::{Cadence, Condition, MOST_THREADS, Request, Shard};
+use crate::base::text::encode_path;
+use crate::base::units::{parse_duration, parse_fraction, parse_nonzero_size};
 use crate::bench::Test;
 use crate::cli::image_args::ImageArgs;
 use crate::cli::output::{LatencyArgs, OutputArgs};
-use crate::filler::parse_compress_ratio;
-use crate::profile::{Backend, Churn, SyncEvery, parse_fill};
+use crate::disk::filler::parse_compress_ratio;
+use crate::plan::Backend;
+use crate::profile::{Churn, SyncEvery, parse_fill};
 use crate::simulate::Allocator;
-use crate::text::encode_path;
-use crate::units::{parse_duration, parse_fraction, parse_nonzero_size};
 
 #[derive(Args)]
 #[command(next_help_heading = "Plan")]

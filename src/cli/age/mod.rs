@@ -10,12 +10,12 @@ use anyhow::Result;
 
 use super::terminal::{Terminal, say};
 use crate::age::{self, AgeResult, Request, Stopped};
-use crate::console::Console;
-use crate::error::Exit;
-use crate::image::Access;
-use crate::profile::Backend;
-use crate::target::Target;
-use crate::text::shell_word;
+use crate::base::console::Console;
+use crate::base::error::Exit;
+use crate::base::text::shell_word;
+use crate::disk::image::Access;
+use crate::disk::target::Target;
+use crate::plan::Backend;
 use flags::{PlanFlags, RunFlags};
 
 const AGE_EXAMPLES: &str = "\
@@ -92,13 +92,8 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
         return Ok(exit_for(&result));
     }
 
-    let new_image = flags.image.image.as_ref().filter(|file| file.symlink_metadata().is_err());
     let target = flags.image.target(directory.as_deref(), Access::ReadWrite, (!request.resume).then_some(seed))?;
-    let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| {
-        if let Some(file) = new_image {
-            let _ = std::fs::remove_file(file);
-        }
-    })?;
+    let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| target.undo_creation())?;
     let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
     flags.output.check(&outputs, prepared.replayed_trace().as_deref().as_slice())?;
     flags.latency.continues = prepared.is_resumed();

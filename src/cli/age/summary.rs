@@ -6,9 +6,9 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::age::{AgeBody, AgeResult, Stopped};
+use crate::base::text::{csv_text, printable};
+use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::cli::table::{csv, csv_cell, latency_table};
-use crate::text::{csv_text, printable};
-use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 
 fn headline(result: &AgeResult) -> String {
     let (body, options) = (&result.body, &result.body.options);

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
+use itertools::Itertools;
 
 use super::image_args::ImageArgs;
 use super::output::{LatencyArgs, OutputArgs};
 use super::terminal::Terminal;
+use crate::base::console::Console;
+use crate::base::error::Exit;
+use crate::base::units::{parse_duration, parse_nonzero_size, parse_size};
 use crate::bench::{self, Bench, Options, Test};
-use crate::console::Console;
-use crate::distinct::distinct;
-use crate::error::Exit;
-use crate::filler::parse_compress_ratio;
-use crate::image::Access;
-use crate::units::{parse_duration, parse_nonzero_size, parse_size};
+use crate::disk::filler::parse_compress_ratio;
+use crate::disk::image::Access;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,9 +122,9 @@ pub struct Args {
 impl Args {
     pub fn options(&self) -> Options {
         let options = Options {
-            tests: distinct(self.test.iter().copied()),
-            sizes: distinct(self.size.iter().copied()),
-            blocks: distinct(self.block.iter().copied()),
+            tests: self.test.iter().copied().unique().collect_vec(),
+            sizes: self.size.iter().copied().unique().collect_vec(),
+            blocks: self.block.iter().copied().unique().collect_vec(),
             repeat: self.repeat,
             odirect: self.odirect,
             duration_seconds: self.duration.map(|duration| duration.as_secs_f64()),
@@ -150,7 +150,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let image = args.image.image.as_deref();
     args.output.check(&[args.latency.output()], image.as_slice())?;
 
-    let new_image = image.filter(|image| image.symlink_metadata().is_err());
     let (access, seed) =
         if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::TimedReads, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
@@ -158,10 +157,7 @@ pub fn run(args: Args) -> Result<Exit> {
     if options.has(Test::Tree) {
         terminal.progress(None, "looking at the layout of the tree");
     }
-    let bench = Bench::new(&target, target.path(), options).inspect_err(|_| {
-        // A refusal changes nothing, so the image that was made for this run goes too.
-        new_image.inspect(|image| drop(std::fs::remove_file(image)));
-    })?;
+    let bench = Bench::new(&target, target.path(), options).inspect_err(|_| target.undo_creation())?;
 
     let mut outcome = Ok(());
     let mut result = args.latency.record(|recorder| {

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use itertools::Itertools;
 
+use crate::base::text::{csv_text, printable};
+use crate::base::units::{format_bytes, format_count, format_seconds, or_unknown};
 use crate::bench::{BenchBody, Seeks, Test, TestResult};
 use crate::cli::table::{self, csv_cell, latency_table, table};
-use crate::latency::{LatencySummary, Timed};
 use crate::result::RunResult;
-use crate::text::{csv_text, printable};
-use crate::units::{format_bytes, format_count, format_seconds, or_unknown};
+use crate::result::latency::{LatencySummary, Timed};
 
 const REPEATS_A_LINE: usize = 10;
 

@@ -10,14 +10,12 @@ use super::image_args::ImageArgs;
 use super::output::{Format, LatencyArgs, OutputArgs};
 use super::table::csv;
 use super::terminal::{Terminal, say};
-use crate::console::Console;
-use crate::error::Exit;
+use crate::base::console::Console;
+use crate::base::error::Exit;
+use crate::base::text::{encode_path, shell_word, show};
+use crate::base::units::parse_nonzero_size;
 use crate::frag::{self, DiskModel, Options, Roots, Scan};
-use crate::image::Access;
-use crate::result::{Code, RunResult, Warning};
-use crate::target::Target;
-use crate::text::{encode_path, shell_word, show};
-use crate::units::parse_nonzero_size;
+use crate::result::{Code, RunResult};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -129,11 +127,11 @@ pub fn run(args: Args) -> Result<Exit> {
     let inputs: Vec<&Path> = args.paths.iter().chain(&args.image.image).map(PathBuf::as_path).collect();
     let outputs = [("--per-file", args.per_file.as_deref()), ("--map", args.map.as_deref()), args.latency.output()];
     args.output.check(&outputs, &inputs)?;
-    let (image, unreplayed) = mount(&args.image)?;
-    let roots = image.as_ref().map_or_else(|| Roots::check(&args.paths), |image| Roots::of_image(image.path()))?;
+    let image = args.image.wanted(None)?.map(|image| image.mount_to_scan()).transpose()?;
+    let roots = image.as_ref().map_or_else(|| Roots::check(&args.paths), |(image, _)| Roots::of_image(image.path()))?;
 
     let terminal = Terminal::new(args.output.quiet, false);
-    if roots.is_one_file() && crate::image::identify(&roots.handle).is_some() {
+    if roots.is_one_file() && crate::disk::image::identify(&roots.handle).is_some() {
         let word = shell_word(&args.paths[0]);
         terminal
             .note(&format!("This is the layout of the image file itself. To look inside: fsage frag --image {word}"));
@@ -141,7 +139,11 @@ pub fn run(args: Args) -> Result<Exit> {
     let mut result =
         args.latency.record(|recorder| frag::scan(&roots, options, args.per_file.as_deref(), recorder, &terminal))?;
     terminal.clear();
-    result.warnings.extend(unreplayed);
+    if matches!(image, Some((_, true))) {
+        let message =
+            "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";
+        result.warnings.add(Code::JournalNotReplayed, message);
+    }
     args.output.emit(&mut result, text::render, fragment_table)?;
 
     let scan = &result.body;
@@ -149,11 +151,11 @@ pub fn run(args: Args) -> Result<Exit> {
         // The text form lists them itself.
         let unreadable = scan.scanned.unreadable.listed.iter();
         unreadable.for_each(|left_out| {
-            terminal.note(&format!("cannot read {}: {}", crate::text::printable(&left_out.path), left_out.reason))
+            terminal.note(&format!("cannot read {}: {}", crate::base::text::printable(&left_out.path), left_out.reason))
         });
     }
     match (&args.map, &scan.map) {
-        (Some(path), Some(map)) => crate::outfile::replace(path, &map.png()?)?,
+        (Some(path), Some(map)) => crate::base::outfile::replace(path, &map.png()?)?,
         (Some(path), None) => say(&format!("{} was not written: there are no layouts to draw", show(path))),
         (None, _) => {}
     }
@@ -164,26 +166,6 @@ pub fn run(args: Args) -> Result<Exit> {
         );
     }
     Ok(result.warnings.exit())
-}
-
-/// An image that was cut off by a crash cannot replay its journal while read-only, so it is mounted without.
-fn mount(args: &ImageArgs) -> Result<(Option<Target>, Option<Warning>)> {
-    let Some(file) = &args.image else {
-        if args.recipe.any_given() || args.mount_options.is_some() {
-            args.target(None, Access::ReadOnly, None)?;
-        }
-        return Ok((None, None));
-    };
-    let error = match args.target(None, Access::ReadOnly, None) {
-        Err(error) if Exit::for_error(&error) == Exit::Failed => error,
-        mounted => return Ok((Some(mounted?), None)),
-    };
-    let no_replay =
-        crate::image::identify(&std::fs::File::open(file)?).map_or("", |found| found.filesystem.image.no_replay);
-    let mount_options = Some(format!("{},{no_replay}", args.mount_options.as_deref().unwrap_or_default()));
-    let target = ImageArgs { mount_options, ..args.clone() }.target(None, Access::ReadOnly, None).map_err(|_| error)?;
-    let message = "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";
-    Ok((Some(target), Some(Warning::new(Code::JournalNotReplayed, message))))
 }
 
 fn fragment_table(result: &RunResult<Scan>) -> Result<String> {

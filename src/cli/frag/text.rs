@@ -1,10 +1,10 @@
 //! A scan for the terminal.
 
+use crate::base::text::printable;
+use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::cli::table::table;
 use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan, group_name};
 use crate::result::RunResult;
-use crate::text::printable;
-use crate::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 
 const BAR_WIDTH: f64 = 30.0;
 

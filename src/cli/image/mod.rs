@@ -11,10 +11,11 @@ use clap::Subcommand;
 use super::image_args::RecipeArgs;
 use super::output::print;
 use super::terminal::{Terminal, say};
-use crate::error::Exit;
-use crate::image::{self, Device, Filesystem, is_device};
-use crate::text::show;
-use crate::units::format_bytes;
+use crate::base::error::Exit;
+use crate::base::text::show;
+use crate::base::units::format_bytes;
+use crate::disk::filesystems::Filesystem;
+use crate::disk::image::{self, Device, is_device};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -108,7 +109,7 @@ enum Place<'a> {
 
 impl Destination {
     fn place(&self) -> Result<Place<'_>> {
-        let number = |path: &Path| path.metadata().ok().filter(|_| is_device(path)).map(|node| node.rdev());
+        let number = |path: &Path| path.metadata().ok().map(|node| (is_device(path), node.rdev()));
         match (&self.file, &self.erase_device) {
             (Some(file), Some(device)) if is_device(device) && number(file) != number(device) => {
                 refuse!("--erase-device {} is not {}: name one place", show(device), show(file))
@@ -140,7 +141,7 @@ fn describe(path: &Path, filesystem: Filesystem, size: u64) -> String {
 }
 
 fn create(args: &Create) -> Result<String> {
-    let recipe = args.recipe.recipe(args.seed);
+    let recipe = args.recipe.wanted().with_seed(args.seed);
     let made = match args.destination.place()? {
         Place::File(file) => {
             image::create(file, &recipe)?;

@@ -7,9 +7,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::base::text::show;
 use crate::cli::terminal::say;
-use crate::image::{Access, Mounted, contain};
-use crate::text::show;
+use crate::disk::image::{Access, Mounted, contain};
 
 /// A shell's codes for a command that it could not start.
 const NOT_RUNNABLE: i32 = 126;
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<i32> {
     let mounted = Mounted::new(&args.file, access, args.mount_options.as_deref().unwrap_or_default())?;
     let code = contain::run(mounted.path(), &args.command)?;
     if code != 0 {
-        crate::interrupt::check()?;
+        crate::base::interrupt::check()?;
     }
     Ok(code)
 }

@@ -13,12 +13,12 @@ use clap::Subcommand;
 use super::output::{OutputArgs, print};
 use super::table::{csv, csv_cell, table};
 use super::terminal::{Terminal, harmless};
-use crate::console::Console;
-use crate::error::Exit;
+use crate::base::console::Console;
+use crate::base::error::Exit;
+use crate::base::text::{csv_text, printable, show};
+use crate::base::units::Unit;
 use crate::result::RunResult;
 use crate::study::{self, BUILT_IN, Options, Plan, Source, Summary};
-use crate::text::{csv_text, printable, show};
-use crate::units::Unit;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -83,7 +83,7 @@ enum Action {
 
 fn plan(study: &Path, args: &Args) -> Result<Plan> {
     let size_of = |device: &PathBuf| {
-        if !crate::image::is_device(device) {
+        if !crate::disk::image::is_device(device) {
             refuse!("{} is not a block device", show(device));
         }
         let size = File::open(device).and_then(|mut file| file.seek(SeekFrom::End(0)));
@@ -126,12 +126,12 @@ fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
     };
     let terminal = Terminal::new(args.result.quiet, args.yes);
     let (mut result, exit) = study::run(plan, &options, &terminal)?;
-    crate::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
+    crate::base::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
     args.result.emit(&mut result, text, rows_csv)?;
     if !result.body.rows.is_empty() {
         terminal.note(&format!("The report is {}", show(folder.join(study::REPORT))));
     }
-    crate::interrupt::check()?;
+    crate::base::interrupt::check()?;
     Ok(if exit == Exit::Partial && result.body.rows.is_empty() { Exit::Failed } else { exit })
 }
 

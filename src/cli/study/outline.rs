@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::base::text::{csv_text, printable};
 use crate::cli::table::csv;
 use crate::result::{Env, RunResult};
 use crate::study::{Plan, StudyOptions};
-use crate::text::{csv_text, printable};
 
 #[derive(Serialize)]
 pub struct Outline {
@@ -22,11 +22,11 @@ pub struct Outline {
 struct Case {
     name: String,
     disk: String,
-    steps: Vec<Step>,
+    steps: Vec<StepOutline>,
 }
 
 #[derive(Serialize)]
-struct Step {
+struct StepOutline {
     state: String,
     #[serde(rename = "do")]
     kind: &'static str,
@@ -35,7 +35,7 @@ struct Step {
 
 pub fn of(plan: &Plan) -> RunResult<Outline> {
     let cases = plan.cases.iter().map(|case| {
-        let steps = (case.steps.iter()).map(|step| Step {
+        let steps = (case.steps.iter()).map(|step| StepOutline {
             state: step.state.clone(),
             kind: step.kind,
             description: step.describe(),

@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::age::{self, Request};
+use crate::base::console::Silent;
 use crate::bench::{self, Test};
 use crate::cli::{Cli, Command};
-use crate::console::Silent;
 use crate::profile::{Amount, Churn};
 use crate::study::Checked;
 

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::{Bucket, SizeHistogram, ratio};
 use super::map::{Canvas, Use};
-use crate::filesystems::{Facts, FreeSource};
+use crate::base::units::MIB;
+use crate::disk::filesystems::{Facts, FreeSource};
 use crate::sys;
-use crate::units::MIB;
 
 const HUGE_PAGE: u64 = 2 * MIB;
 /// OpenZFS's weights up to version 2.3.0, for runs of 512 B, 1 KiB and so on to 16 MiB or more.
@@ -142,7 +142,7 @@ pub fn measure(file: &File, mut canvas: Option<&mut Canvas>) -> nix::Result<Free
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::KIB;
+    use crate::base::units::KIB;
 
     #[test]
     fn free_space_by_hand() {

@@ -3,15 +3,15 @@
 use anyhow::{Context, Result};
 
 use super::{FreeSummary, FreeTally};
-use crate::mounts::Mount;
-use crate::tools;
-use crate::units::parse_size;
+use crate::base::units::parse_size;
+use crate::sys::mounts::Mount;
+use crate::sys::programs;
 
 pub fn measure(mount: &Mount) -> Result<FreeSummary> {
     let dataset = mount.source.to_string_lossy();
     let pool = dataset.split(['/', '@']).next().filter(|pool| pool.starts_with(char::is_alphabetic));
     let pool = pool.with_context(|| format!("{dataset} names no pool"))?;
-    let output = tools::run(tools::packaged("zdb", "zfsutils-linux")?.args(["-mm", pool]))?;
+    let output = programs::run(programs::packaged("zdb", "zfsutils-linux")?.args(["-mm", pool]))?;
     parse(&String::from_utf8_lossy(&output)).context("zdb -mm printed no free-space histogram")
 }
 
@@ -51,7 +51,7 @@ pub fn parse(output: &str) -> Option<FreeSummary> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::{KIB, MIB};
+    use crate::base::units::{KIB, MIB};
 
     const SAMPLE: &str = "
 Metaslabs:

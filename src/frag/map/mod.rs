@@ -167,7 +167,7 @@ fn add_to(sum: &mut [u64; 4], bytes: [u64; 4]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::{GIB, MIB, TIB};
+    use crate::base::units::{GIB, MIB, TIB};
 
     fn share(map: &DiskMap, letter: char) -> f64 {
         map.rows.concat().matches(letter).count() as f64 / (COLUMNS * ROWS) as f64

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use font8x8::legacy::BASIC_LEGACY;
 
 use super::{COLUMNS, DiskMap, ROWS, Use};
-use crate::units::format_bytes;
+use crate::base::units::format_bytes;
 
 const CELL: usize = 6;
 const MARGIN: usize = 16;

@@ -1,6 +1,6 @@
 //! From values to positions, and the ticks along the way.
 
-use crate::units::{Unit, format_count};
+use crate::base::units::{Unit, format_count};
 
 const WANTED_TICKS: f64 = 5.0;
 const LINE_HEIGHT: f64 = 16.0;

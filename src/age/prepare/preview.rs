@@ -1,0 +1,71 @@
+//! A look ahead through the plan, before anything is written.
+
+use anyhow::Result;
+
+use crate::age::job::Job;
+use crate::base::console::Console;
+use crate::base::units::format_count;
+use crate::plan::{Kind, Op, Stop, Tally, Workload};
+
+/// Past this many operations, a plan of known length that has filled twice over has shown its peak.
+const ENOUGH_OPS: u64 = 500_000;
+/// More than any filesystem does, so that `--duration` bounds a plan of unknown length.
+const MOST_OPS_A_SECOND: f64 = 1e6;
+const OPS_BETWEEN_POLLS: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Preview {
+    /// At the end of the plan, or at `--ops`.
+    pub churn_bytes: u64,
+    /// The most that the tree holds of each thing.
+    pub peak: Tally,
+    pub peak_inodes: u64,
+    pub syncs: bool,
+    pub marks: bool,
+    pub remounts: bool,
+}
+
+impl Preview {
+    /// `done` is the operations of earlier sittings.
+    pub fn of(job: &Job, workload: &dyn Workload, done: u64, console: &dyn Console) -> Result<Self> {
+        let goal = job.epochs.last().copied().flatten();
+        let in_time = job.options.duration_seconds.filter(|_| goal.is_none());
+        let in_time = in_time.map(|seconds| done.saturating_add(ENOUGH_OPS.max((seconds * MOST_OPS_A_SECOND) as u64)));
+        let limit = job.options.ops.into_iter().chain(in_time).min();
+        let mut preview = Self { syncs: job.options.sync_every.is_some(), ..Self::default() };
+        job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
+            if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
+                crate::base::interrupt::check()?;
+                console.progress(None, &format!("checking the plan: {} operations", format_count(after.ops)));
+                if let Some(goal) =
+                    goal.filter(|_| after.ops >= ENOUGH_OPS && after.churn_bytes / 2 >= job.budget.bytes)
+                {
+                    let at_limit =
+                        job.options.ops.map(|ops| (after.churn_bytes as f64 * ops as f64 / after.ops as f64) as u64);
+                    preview.churn_bytes = goal.min(at_limit.unwrap_or(goal));
+                    return Err(Stop.into());
+                }
+            }
+            // A trace is read to its end whatever the limit, to find its damage.
+            if limit.is_some_and(|limit| after.ops > limit) {
+                return if job.options.replay.is_some() { Ok(()) } else { Err(Stop.into()) };
+            }
+            preview.observe(op.kind, after);
+            Ok(())
+        })?;
+        Ok(preview)
+    }
+
+    fn observe(&mut self, kind: Kind, after: &Tally) {
+        self.churn_bytes = after.churn_bytes;
+        self.peak_inodes = self.peak_inodes.max(after.inodes());
+        let peak = &mut self.peak;
+        peak.live_bytes = peak.live_bytes.max(after.live_bytes);
+        peak.live_files = peak.live_files.max(after.live_files);
+        peak.directories = peak.directories.max(after.directories);
+        peak.symlinks = peak.symlinks.max(after.symlinks);
+        self.syncs |= kind == Kind::Sync;
+        self.marks |= kind == Kind::Mark;
+        self.remounts |= kind == Kind::Remount;
+    }
+}

@@ -1,0 +1,149 @@
+//! `DIR/fsage-data`: the only place where fsage creates or deletes anything.
+//!
+//! A marker file says that fsage made the folder. Every user of the
+//! folder holds a shared lock on the marker, and `clean` needs it alone.
+
+use std::fs::{File, TryLockError};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, fstat, mkdirat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::target::Target;
+use crate::base::text::show;
+use crate::sys::walk::{FileType, list, open_directory, remove_tree_while};
+
+pub const NAME: &str = "fsage-data";
+pub const MARKER: &str = "made-by-fsage";
+
+/// Starts the name of whatever fsage makes here for a moment. It is no name that a user would choose.
+pub const SCRATCH_PREFIX: &str = "fsage-scratch-";
+
+pub fn scratch_name() -> String {
+    format!("{SCRATCH_PREFIX}{}", std::process::id())
+}
+
+pub struct DataDir {
+    handle: OwnedFd,
+    parent: File,
+    marker: File,
+    pub path: PathBuf,
+}
+
+impl DataDir {
+    /// Opens the folder if it is there. Refuses one that fsage did not make.
+    pub fn find(target: &Target) -> Result<Option<Self>> {
+        let path = target.path().join(NAME);
+        let parent = target.open()?;
+        let foreign = || {
+            bad_input!("{} exists and fsage did not make it: move it away, or choose another directory", show(&path))
+        };
+        let handle = match open_directory(&parent, NAME) {
+            Ok(handle) => handle,
+            Err(Errno::ENOENT) => return Ok(None),
+            Err(Errno::ENOTDIR | Errno::ELOOP) => return Err(foreign()),
+            Err(errno) => refuse!("cannot open {}: {}", show(&path), errno.desc()),
+        };
+        let open_marker = |flags: OFlag| {
+            openat(
+                &handle,
+                MARKER,
+                flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
+                Mode::from_bits_truncate(0o644),
+            )
+        };
+        // Listed first, since another rank may be about to add the marker.
+        let half_made = fstat(&handle)?.st_mode & Mode::S_ISVTX.bits() != 0 && list(&handle)?.is_empty();
+        let marker = match open_marker(if half_made { OFlag::O_RDWR | OFlag::O_CREAT } else { OFlag::O_RDWR }) {
+            Err(Errno::EROFS | Errno::EACCES) if !half_made => open_marker(OFlag::O_RDONLY),
+            opened => opened,
+        };
+        let marker = match marker {
+            Ok(marker) => File::from(marker),
+            Err(Errno::ENOENT | Errno::ELOOP | Errno::EISDIR) => return Err(foreign()),
+            Err(errno) => refuse!("cannot use {}: {}", show(&path), errno.desc()),
+        };
+        if matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+            refuse!("{} is being removed by another fsage", show(&path));
+        }
+        Ok(Some(Self { handle, parent, marker, path }))
+    }
+
+    /// Opens the folder, and makes it first if need be.
+    pub fn claim(target: &Target) -> Result<Self> {
+        // The sticky bit marks the folder as fsage's until the marker is in it.
+        match mkdirat(target.open()?, NAME, Mode::from_bits_truncate(0o1755)) {
+            Ok(()) | Err(Errno::EEXIST) => {}
+            Err(errno) => refuse!("cannot create {}: {}", show(target.path().join(NAME)), errno.desc()),
+        }
+        Self::find(target)?.with_context(|| format!("{NAME} vanished as it was made"))
+    }
+
+    /// The names inside, but for the marker.
+    pub fn contents(&self) -> Result<Vec<crate::sys::walk::Listed>> {
+        let mut entries = list(open_directory(&self.handle, c".")?)?;
+        entries.retain(|entry| entry.name.to_bytes() != MARKER.as_bytes());
+        Ok(entries)
+    }
+
+    fn lock_alone(&self) -> bool {
+        !matches!(self.marker.try_lock(), Err(TryLockError::WouldBlock))
+    }
+
+    /// Removes the folder if nothing is in it and nobody else uses it.
+    pub fn remove_if_unused(self) -> Result<()> {
+        if self.contents()?.is_empty() && self.lock_alone() {
+            self.remove_shell()?;
+        }
+        Ok(())
+    }
+
+    /// Removes the entries that `is_own` picks, then the folder if that was all.
+    /// Returns the number of files removed, and the entries that stay.
+    pub fn clean(self, is_own: impl Fn(&[u8]) -> bool) -> Result<(u64, Vec<PathBuf>)> {
+        if !self.lock_alone() {
+            refuse!("another fsage is running in {}", show(&self.path));
+        }
+        let (mut files, mut strangers) = (0, Vec::new());
+        let mut entries = self.contents()?;
+        // Files first: state without its tree would claim a run that is gone.
+        entries.sort_by_key(|entry| entry.kind == FileType::Directory);
+        for entry in entries {
+            let name = entry.name.as_c_str();
+            let path = self.path.join(Path::new(&*name.to_string_lossy()));
+            if !is_own(name.to_bytes()) {
+                strangers.push(path);
+            } else if entry.kind == FileType::Directory {
+                let removed = remove_tree_while(&self.handle, name, || Ok(crate::base::interrupt::check()?));
+                files += removed.with_context(|| format!("in {}", show(&path)))?;
+            } else {
+                unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)
+                    .with_context(|| format!("cannot remove {}", show(&path)))?;
+            }
+        }
+        if strangers.is_empty() {
+            self.remove_shell()?;
+        }
+        Ok((files, strangers))
+    }
+
+    fn remove_shell(self) -> Result<()> {
+        let Self { handle, parent, marker, path } = self;
+        let unlinked = unlinkat(&handle, MARKER, UnlinkatFlags::NoRemoveDir);
+        // NFS keeps a stand-in for a file that is still open.
+        drop(marker);
+        unlinked
+            .and_then(|()| unlinkat(&parent, NAME, UnlinkatFlags::RemoveDir))
+            .with_context(|| format!("cannot remove {}", show(&path)))
+    }
+}
+
+impl AsFd for DataDir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}

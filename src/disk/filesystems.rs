@@ -1,0 +1,248 @@
+//! All that fsage knows of each filesystem. A new one is a new row of [`KNOWN`].
+
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::base::units::MIB;
+
+pub struct Facts {
+    /// As the mount table gives them, less any `.subtype`. The first is fsage's name for it.
+    names: &'static [&'static str],
+    /// What df counts for a file beyond its blocks, and for a directory (`None` for a block). Measured over 20,000
+    /// small files. Where this is not known, the block size may be only a hint too.
+    pub overheads: Option<(u64, Option<u64>)>,
+    /// Known to have no FIEMAP.
+    pub lacks_layouts: bool,
+    pub free_space: Option<FreeSource>,
+    /// Has `chattr`'s flags.
+    pub has_attributes: bool,
+    pub in_memory: bool,
+    /// FIEMAP's addresses are not the device's.
+    pub logical_addresses: bool,
+    /// Deleted files are freed in the background, so df takes a moment to come to rest.
+    pub frees_late: bool,
+    /// O_DIRECT takes less than a block, and quietly uses the cache for it.
+    pub direct_needs_blocks: bool,
+    /// Data that fails its checksum reads as an I/O error.
+    pub checksums_data: bool,
+    /// `None` if fsage makes no images of it.
+    pub image: Option<ImageFacts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FreeSource {
+    Fsmap,
+    BtrfsTrees,
+    Zdb,
+}
+
+/// Commands are split at spaces, and each `{name}` is filled in.
+pub struct ImageFacts {
+    /// The Debian package of its programs.
+    package: &'static str,
+    pub smallest: u64,
+    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID and its label.
+    pub superblock: (u64, &'static [u8], u64, u64),
+    pub mkfs: &'static str,
+    /// A flag of which mkfs reads only the last, and fsage's value, which the user's is joined to.
+    pub mkfs_list: Option<(&'static str, &'static str)>,
+    pub mount_options: &'static str,
+    /// The mount option that leaves the journal unread.
+    pub no_replay: &'static str,
+    /// These copy the metadata of `{image}` to `{hollow}`.
+    pub dump: &'static [&'static str],
+    pub relabel: &'static str,
+    /// Its dump includes an ext4 journal, which may hold files' contents.
+    pub dumps_journal: bool,
+    pub defragmenter: &'static str,
+    /// The defragmenter takes files or a whole filesystem, but no folder.
+    pub defragments_no_folder: bool,
+}
+
+/// Of a filesystem that is not in the table.
+const UNKNOWN: Facts = Facts {
+    names: &[],
+    overheads: None,
+    lacks_layouts: false,
+    free_space: None,
+    has_attributes: false,
+    in_memory: false,
+    logical_addresses: false,
+    frees_late: false,
+    direct_needs_blocks: false,
+    checksums_data: false,
+    image: None,
+};
+
+static KNOWN: &[Facts] = &[
+    Facts {
+        names: &["ext4", "ext3", "ext2"],
+        overheads: Some((31, None)),
+        free_space: Some(FreeSource::Fsmap),
+        has_attributes: true,
+        image: Some(ImageFacts {
+            package: "e2fsprogs",
+            smallest: 16 * MIB,
+            superblock: (0x438, &[0x53, 0xef], 0x468, 0x478),
+            // mke2fs would give a small image 1 KiB blocks, unlike any disk.
+            mkfs: "mkfs.ext4 -q -L fsage -F -b 4096 -U {uuid}",
+            mkfs_list: Some(("-E", "hash_seed={hash},lazy_itable_init=0,lazy_journal_init=0")),
+            mount_options: "",
+            no_replay: "norecovery",
+            dump: &["e2image -r {image} {hollow}"],
+            relabel: "e2label {hollow} {label}",
+            dumps_journal: true,
+            defragmenter: "e4defrag",
+            defragments_no_folder: false,
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["xfs"],
+        // This allows for inode chunks that churn leaves part empty.
+        overheads: Some((768, Some(1024))),
+        free_space: Some(FreeSource::Fsmap),
+        has_attributes: true,
+        frees_late: true,
+        image: Some(ImageFacts {
+            package: "xfsprogs",
+            smallest: 300 * MIB,
+            superblock: (0, b"XFSB", 0x20, 0x6c),
+            mkfs: "mkfs.xfs -q -L fsage -f -m uuid={uuid}",
+            mkfs_list: None,
+            // Images of one seed share a UUID.
+            mount_options: "nouuid",
+            no_replay: "norecovery",
+            // Without -o the names are scrambled.
+            dump: &["xfs_metadump -f -o {image} {packed}", "xfs_mdrestore {packed} {hollow}"],
+            relabel: "xfs_admin -f -L {label} {hollow}",
+            dumps_journal: false,
+            defragmenter: "xfs_fsr",
+            defragments_no_folder: true,
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["btrfs"],
+        overheads: Some((1085, Some(1085))),
+        free_space: Some(FreeSource::BtrfsTrees),
+        has_attributes: true,
+        logical_addresses: true,
+        direct_needs_blocks: true,
+        checksums_data: true,
+        image: Some(ImageFacts {
+            package: "btrfs-progs",
+            smallest: 128 * MIB,
+            superblock: (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
+            mkfs: "mkfs.btrfs -q -L fsage -f -U {uuid}",
+            mkfs_list: None,
+            mount_options: "",
+            no_replay: "rescue=nologreplay",
+            dump: &["btrfs-image {image} {packed}", "btrfs-image -r {packed} {hollow}"],
+            relabel: "btrfs filesystem label {hollow} {label}",
+            dumps_journal: false,
+            defragmenter: "btrfs filesystem defragment -r",
+            defragments_no_folder: false,
+        }),
+        ..UNKNOWN
+    },
+    Facts { names: &["tmpfs"], overheads: Some((0, Some(0))), lacks_layouts: true, in_memory: true, ..UNKNOWN },
+    Facts { names: &["ramfs"], lacks_layouts: true, in_memory: true, ..UNKNOWN },
+    Facts { names: &["zfs"], lacks_layouts: true, free_space: Some(FreeSource::Zdb), ..UNKNOWN },
+    Facts { names: &["nfs", "nfs4", "fuse", "fuseblk"], lacks_layouts: true, ..UNKNOWN },
+];
+
+impl Facts {
+    pub fn named(name: &str) -> &'static Self {
+        let kind = name.split('.').next().unwrap_or(name);
+        KNOWN.iter().find(|facts| facts.names.contains(&kind)).unwrap_or(&UNKNOWN)
+    }
+
+    /// Of the filesystem that holds `file`.
+    pub fn of(file: impl AsFd) -> &'static Self {
+        Self::named(&crate::sys::mounts::containing(file).map(|mount| mount.filesystem).unwrap_or_default())
+    }
+}
+
+/// One that fsage can make images of.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(into = "&'static str", try_from = "String")]
+pub struct Filesystem {
+    pub facts: &'static Facts,
+    pub image: &'static ImageFacts,
+}
+
+impl Filesystem {
+    pub fn name(self) -> &'static str {
+        self.facts.names[0]
+    }
+
+    /// Such as `ext4, xfs, btrfs`.
+    pub fn names() -> String {
+        Self::value_variants().iter().map(|filesystem| filesystem.name()).join(", ")
+    }
+
+    /// One of its programs, from a line of the table. A `{name}` that is a whole word may stand for any path.
+    pub fn command(self, line: &str, values: &[(&str, &std::ffi::OsStr)]) -> Result<Command> {
+        let mut words = line.split(' ');
+        let mut command = crate::sys::programs::packaged(words.next().unwrap_or_default(), self.image.package)?;
+        for word in words {
+            match values.iter().find_map(|(name, value)| Some((word.strip_suffix(name)?, value))) {
+                Some((before, value)) => command.arg([before.as_ref(), *value].join("".as_ref())),
+                None => command.arg(word),
+            };
+        }
+        Ok(command)
+    }
+}
+
+impl ValueEnum for Filesystem {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<Filesystem>> = LazyLock::new(|| {
+            KNOWN.iter().filter_map(|facts| Some(Filesystem { facts, image: facts.image.as_ref()? })).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(self.name().into())
+    }
+}
+
+impl Default for Filesystem {
+    fn default() -> Self {
+        Self::value_variants()[0]
+    }
+}
+
+impl PartialEq for Filesystem {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl std::fmt::Debug for Filesystem {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl From<Filesystem> for &'static str {
+    fn from(filesystem: Filesystem) -> Self {
+        filesystem.name()
+    }
+}
+
+impl TryFrom<String> for Filesystem {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        Self::from_str(&name, true).map_err(|_| format!("'{name}' is not one of {}", Self::names()))
+    }
+}

@@ -1,0 +1,112 @@
+//! mkfs, with everything that would differ between runs pinned down.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+use super::UUID_PREFIX;
+use crate::base::outfile::folder_of;
+use crate::base::text::show;
+use crate::base::units::{GIB, format_bytes};
+use crate::disk::filesystems::Filesystem;
+use crate::sys::programs;
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub filesystem: Filesystem,
+    pub size: u64,
+    pub seed: u64,
+    /// Extra words for mkfs.
+    pub mkfs_options: Vec<String>,
+}
+
+impl Recipe {
+    pub const DEFAULT_SIZE: u64 = GIB;
+
+    pub fn check(&self) -> Result<()> {
+        let smallest = self.filesystem.image.smallest;
+        if self.size < smallest {
+            refuse!("--image-size must be at least {} for {}", format_bytes(smallest), self.filesystem.name());
+        }
+        Ok(())
+    }
+
+    fn uuid(&self, purpose: &str) -> String {
+        let mut bytes = Sha256::digest(format!("{purpose} {}", self.seed));
+        bytes[..4].copy_from_slice(&UUID_PREFIX);
+        crate::base::text::uuid(&std::array::from_fn(|index| bytes[index]))
+    }
+
+    /// Formats a file or a device. The caller has made sure that it may.
+    pub fn format(&self, path: &Path) -> Result<()> {
+        match self.run_mkfs(path, &self.uuid("uuid")) {
+            // mkfs.btrfs will not reuse the UUID of an attached image. It plays no part in the layout.
+            Err(error) if error.to_string().contains("non-unique") => {
+                self.run_mkfs(path, &self.uuid(&format!("{:?}", std::time::SystemTime::now())))
+            }
+            outcome => outcome,
+        }?;
+        if !super::identify(&std::fs::File::open(path)?).is_some_and(|identity| identity.made_by_fsage) {
+            refuse!("--mkfs-options must make a filesystem and leave its UUID alone, by which fsage knows its own");
+        }
+        Ok(())
+    }
+
+    fn run_mkfs(&self, path: &Path, uuid: &str) -> Result<()> {
+        let image = self.filesystem.image;
+        let mut mkfs = self.filesystem.command(image.mkfs, &[("{uuid}", uuid.as_ref())])?;
+        let mut list = image.mkfs_list.map(|(flag, ours)| (flag, ours.replace("{hash}", &self.uuid("hash"))));
+        let mut words = self.mkfs_options.iter();
+        while let Some(word) = words.next() {
+            match list.as_mut().and_then(|(flag, joined)| Some((word.strip_prefix(*flag)?, joined))) {
+                Some(("", joined)) => *joined += &format!(",{}", words.next().map_or("", String::as_str)),
+                Some((attached, joined)) => *joined += &format!(",{attached}"),
+                None => _ = mkfs.arg(word),
+            }
+        }
+        if let Some((flag, joined)) = list {
+            mkfs.args([flag, &joined]);
+        }
+        programs::run(mkfs.arg(std::path::absolute(path)?)).map(drop)
+    }
+}
+
+/// Makes a sparse image file.
+pub fn create(path: &Path, recipe: &Recipe) -> Result<()> {
+    recipe.check()?;
+    create_whole(path, 0o644, |draft| {
+        draft
+            .as_file()
+            .set_len(recipe.size)
+            .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(recipe.size)))?;
+        recipe.format(draft.path())
+    })
+}
+
+/// Writes to a reflink would cost the host a copy, and so time.
+pub fn copy(from: &Path, to: &Path, keep_holes: bool) -> Result<()> {
+    let holes = if keep_holes { "--sparse=auto" } else { "--sparse=never" };
+    programs::run(programs::command("cp")?.args(["--reflink=never", holes, "--"]).arg(from).arg(to)).map(drop)
+}
+
+/// Makes a new file, which appears under its name only once `fill` has made it whole.
+pub(super) fn create_whole<T>(path: &Path, mode: u32, fill: impl FnOnce(&NamedTempFile) -> Result<T>) -> Result<T> {
+    if path.symlink_metadata().is_ok() {
+        refuse!("{} already exists", show(path));
+    }
+    let draft = tempfile::Builder::new()
+        .prefix(".fsage-draft-")
+        .permissions(std::fs::Permissions::from_mode(mode))
+        .tempfile_in(folder_of(path))
+        .map_err(|error| bad_input!("cannot create {}: {}", show(path), error.kind()))?;
+    let filled = fill(&draft)?;
+    draft
+        .as_file()
+        .sync_all()
+        .and_then(|()| draft.persist_noclobber(path).map_err(|failure| failure.error))
+        .with_context(|| format!("cannot create {}", show(path)))?;
+    Ok(filled)
+}

@@ -1,0 +1,57 @@
+//! Filesystem images: made repeatably, and mounted so that nothing is left behind.
+
+pub mod contain;
+mod contents;
+mod device;
+mod dump;
+mod format;
+mod metadata;
+mod mount;
+mod wanted;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use clap::ValueEnum;
+
+use super::filesystems::Filesystem;
+pub use device::{Device, is_device};
+pub use format::{Recipe, copy, create};
+pub use metadata::{restore, restore_onto, save};
+pub use mount::{Access, Mounted};
+pub use wanted::{Wanted, WantedRecipe};
+
+/// Every filesystem that fsage formats has a UUID that starts with this.
+/// Unlike an extended attribute, it survives copying, saving and restoring.
+const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
+
+/// The label of every restored filesystem, which says that its files have lost their contents.
+const RESTORED_LABEL: &str = "fsage-nodata";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub filesystem: Filesystem,
+    pub made_by_fsage: bool,
+    pub restored: bool,
+}
+
+/// Reads the superblock. `None` if the file holds no filesystem that fsage can make.
+pub fn identify(image: &File) -> Option<Identity> {
+    let holds = |offset: u64, expected: &[u8]| {
+        let mut found = vec![0; expected.len()];
+        image.read_exact_at(&mut found, offset).is_ok() && found == expected
+    };
+    // ext4's magic is the shortest, and so the likeliest to occur by chance.
+    Filesystem::value_variants().iter().rev().find_map(|&filesystem| {
+        let (magic_at, magic, uuid_at, label_at) = filesystem.image.superblock;
+        let restored = holds(label_at, RESTORED_LABEL.as_bytes());
+        let made_by_fsage = restored || holds(uuid_at, &UUID_PREFIX);
+        holds(magic_at, magic).then_some(Identity { filesystem, made_by_fsage, restored })
+    })
+}
+
+pub fn is_own(path: &Path) -> bool {
+    path.is_file()
+        && File::open(path).ok().and_then(|file| identify(&file)).is_some_and(|identity| identity.made_by_fsage)
+}

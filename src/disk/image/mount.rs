@@ -1,0 +1,206 @@
+//! Mounts an image in a namespace of this process's own.
+//!
+//! The kernel drops the namespace with the process, and the loop device with
+//! the mount, so even kill -9 leaves neither.
+
+use std::cell::Cell;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount, umount2};
+use nix::sched::{CloneFlags, unshare};
+
+use super::device::loop_backings;
+use super::{Device, identify, is_device};
+use crate::base::text::show;
+use crate::disk::filesystems::Filesystem;
+use crate::sys::loopdev::LoopDevice;
+
+/// An empty folder to all but this process, which mounts a tmpfs on it.
+const MOUNT_POINTS: &str = "/run/fsage";
+const NO_TEXT: Option<&str> = None;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Allowed on any image, since not a byte of it can change.
+    ReadOnly,
+    /// The same for a file. A device is mounted with no loop device to slow it, so the kernel may replay its journal.
+    TimedReads,
+    /// Allowed only on an image that fsage made.
+    ReadWrite,
+}
+
+pub struct Mounted {
+    file: PathBuf,
+    point: PathBuf,
+    filesystem: Filesystem,
+    flags: MsFlags,
+    options: String,
+    /// `None` when `file` is a block device that is mounted directly.
+    loop_device: Option<LoopDevice>,
+    /// The file was made for this mount.
+    pub is_new: bool,
+}
+
+impl Mounted {
+    /// Only the calling thread, and the threads and children that it starts
+    /// afterwards, see the mount. `options` is as for `mount -o`.
+    pub fn new(file: &Path, access: Access, options: &str) -> Result<Self> {
+        let name = show(file);
+        if !crate::sys::is_root() {
+            refuse!("mounting the image {name} needs root");
+        }
+        let read_only = access != Access::ReadWrite;
+        let backing = File::options()
+            .read(true)
+            .write(!read_only)
+            .custom_flags(nix::libc::O_NONBLOCK)
+            .open(file)
+            .map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
+        let identity = identify(&backing);
+        let is_own = identity.is_some_and(|identity| identity.made_by_fsage);
+        let on_device = is_own && is_device(file);
+        if !backing.metadata()?.is_file() && !on_device {
+            refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
+        }
+        let filesystem = match identity {
+            Some(identity) if is_own || read_only => identity.filesystem,
+            None if read_only => refuse!("{name} is not an image of any of {}", Filesystem::names()),
+            _ => refuse!(
+                "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
+            ),
+        };
+        if on_device {
+            Device::claim(file)?;
+        }
+        let loop_device = if on_device && access != Access::ReadOnly {
+            None
+        } else {
+            lock(&backing, &name)?;
+            let attached = LoopDevice::attach(&backing, read_only);
+            Some(attached.with_context(|| format!("cannot attach {name} to a loop device"))?)
+        };
+        let point = new_mount_point().context("cannot make a private mount namespace")?;
+        let (mut flags, mut options) = split_options(options);
+        flags.set(MsFlags::MS_RDONLY, read_only || flags.contains(MsFlags::MS_RDONLY));
+        options.extend(filesystem.image.mount_options.split_terminator(','));
+        let mounted = Self {
+            file: file.to_owned(),
+            point,
+            filesystem,
+            flags,
+            options: options.join(","),
+            loop_device,
+            is_new: false,
+        };
+        mounted.attach()?;
+        Ok(mounted)
+    }
+
+    fn attach(&self) -> Result<()> {
+        mount(
+            Some(self.loop_device.as_ref().map_or(&self.file, |device| &device.path)),
+            &self.point,
+            Some(self.filesystem.name()),
+            self.flags,
+            Some(self.options.as_str()),
+        )
+        .map_err(|errno| {
+            let (name, filesystem) = (show(&self.file), self.filesystem.name());
+            anyhow::Error::new(errno).context(match errno {
+                Errno::EROFS if self.flags.contains(MsFlags::MS_RDONLY) => format!(
+                    "{name} was not unmounted cleanly, and a read-only mount cannot replay its journal \
+                     (`fsage image run` does, without --read-only)"
+                ),
+                _ => format!("cannot mount {name} as {filesystem} with options '{}'", self.options),
+            })
+        })
+    }
+
+    /// Empties every cache of the filesystem. No file on it may be open.
+    pub fn remount(&self) -> Result<()> {
+        umount(&self.point).with_context(|| format!("cannot unmount {}", show(&self.file)))?;
+        self.attach()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.point
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn filesystem(&self) -> Filesystem {
+        self.filesystem
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        if umount(&self.point).is_err() {
+            let _ = umount2(&self.point, MntFlags::MNT_DETACH);
+        }
+    }
+}
+
+/// Two mounts of one image would corrupt it. The loop device holds the lock for
+/// as long as it lives, which is a moment longer than a killed process.
+pub(super) fn lock(backing: &File, name: &str) -> Result<()> {
+    let identity = backing.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
+    let is_attached = || loop_backings().any(|metadata| (metadata.dev(), metadata.ino()) == identity);
+    for _ in 0..100 {
+        if !matches!(backing.try_lock(), Err(TryLockError::WouldBlock)) && !is_attached() {
+            return Ok(());
+        }
+        crate::base::interrupt::check()?;
+        std::thread::sleep(Duration::from_millis(30));
+    }
+    refuse!("the image {name} is in use: another fsage is running on it, or it is mounted")
+}
+
+fn new_mount_point() -> Result<PathBuf> {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    thread_local!(static ENTERED: Cell<bool> = const { Cell::new(false) });
+    let number = MADE.fetch_add(1, Ordering::Relaxed);
+    if !ENTERED.replace(true) {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount(NO_TEXT, "/", NO_TEXT, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NO_TEXT)?;
+        fs::create_dir_all(MOUNT_POINTS)?;
+        // Under another fsage the tmpfs is there already, and holds that one's mounts.
+        if fs::metadata(MOUNT_POINTS)?.dev() == fs::metadata("/run")?.dev() {
+            mount(Some("fsage"), MOUNT_POINTS, Some("tmpfs"), MsFlags::empty(), Some("mode=755"))?;
+        }
+    }
+    let point = Path::new(MOUNT_POINTS).join(format!("{}-{number}", std::process::id()));
+    fs::create_dir_all(&point)?;
+    Ok(point)
+}
+
+/// Parts the options that the kernel takes as flags from the filesystem's own.
+fn split_options(text: &str) -> (MsFlags, Vec<&str>) {
+    let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
+    let mut options = Vec::new();
+    for option in text.split(',').map(str::trim) {
+        match option {
+            "" | "defaults" | "rw" | "relatime" | "nodev" | "nosuid" | "loop" | "auto" | "noauto" | "nofail" => {}
+            "atime" => flags -= MsFlags::MS_NOATIME,
+            "diratime" => flags -= MsFlags::MS_NODIRATIME,
+            "exec" => flags -= MsFlags::MS_NOEXEC,
+            "dev" => flags -= MsFlags::MS_NODEV,
+            "suid" => flags -= MsFlags::MS_NOSUID,
+            "ro" => flags |= MsFlags::MS_RDONLY,
+            "noatime" => flags |= MsFlags::MS_NOATIME,
+            "nodiratime" => flags |= MsFlags::MS_NODIRATIME,
+            "strictatime" => flags |= MsFlags::MS_STRICTATIME,
+            "noexec" => flags |= MsFlags::MS_NOEXEC,
+            _ => options.push(option),
+        }
+    }
+    (flags, options)
+}

@@ -1,0 +1,8 @@
+//! The place that a command works in: a directory or an image, and its filesystem.
+
+pub mod data_dir;
+pub mod filesystems;
+pub mod filler;
+pub mod image;
+pub mod space;
+pub mod target;

@@ -1,0 +1,20 @@
+//! How files get their blocks.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    /// Allocate blocks and write no data
+    #[default]
+    Fallocate,
+    /// Write real data
+    Write,
+}
+
+impl Backend {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        clap::ValueEnum::from_str(text, true).map_err(|_| format!("'{text}' is neither fallocate nor write"))
+    }
+}

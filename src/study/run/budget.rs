@@ -1,0 +1,113 @@
+//! The budget that compared filesystems share, and the measurements behind it.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+
+use super::Runner;
+use super::disk::Disk;
+use crate::base::text::show;
+use crate::base::units::MIB;
+use crate::disk::image::Recipe;
+use crate::disk::space::Space;
+use crate::study::spec::plan::{Capacity, Case, Plan};
+use crate::study::spec::step::{Action, Step};
+
+/// A shared budget leaves this much of the smallest filesystem for its metadata.
+const METADATA_SHARE: f64 = 0.03;
+
+fn takes_budget(step: &Step) -> bool {
+    matches!(step.action, Action::Age(_) | Action::Simulate(_))
+}
+
+/// The cases that share a budget have the same group. `None` if the case needs no measurement.
+fn group_of(case: &Case) -> Option<String> {
+    let ages = case.steps.iter().any(takes_budget);
+    match case.capacity {
+        Capacity::Auto if ages => {
+            Some(case.disk.recipe().map_or(Recipe::DEFAULT_SIZE, |recipe| recipe.size).to_string())
+        }
+        Capacity::Smallest if ages => Some("all".to_owned()),
+        _ => None,
+    }
+}
+
+/// Makes the filesystem, and gives it up again.
+fn space_of(disk: &Disk<'_>) -> Result<u64> {
+    disk.make()?;
+    let available = disk.visit(|root| {
+        Ok(Space::of(File::open(root).with_context(|| format!("cannot open {}", show(root)))?)?.available)
+    });
+    disk.discard()?;
+    available
+}
+
+impl Runner<'_> {
+    /// The value for `--capacity`. A filesystem that is compared with no other, nor with a simulation, needs none.
+    pub(super) fn capacity(&self, case: &Case) -> Option<u64> {
+        if let Capacity::Bytes(bytes) = case.capacity {
+            return Some(bytes);
+        }
+        let kinds = self.folder.marker.available.get(&group_of(case)?)?;
+        let simulates = case.steps.iter().any(|step| matches!(step.action, Action::Simulate(_)));
+        let least = *kinds.values().min().filter(|_| kinds.len() > 1 || simulates)?;
+        Some((least as f64 * (1.0 - METADATA_SHARE)) as u64 / MIB * MIB)
+    }
+
+    /// The case's group, if the space of its kind of filesystem is not known yet.
+    fn unmeasured_group(&self, case: &Case) -> Option<String> {
+        let is_known = |group: &String| {
+            self.folder.marker.available.get(group).is_some_and(|kinds| kinds.contains_key(&case.disk.describe()))
+        };
+        group_of(case).filter(|group| !is_known(group))
+    }
+
+    /// The same, if the measurement would be made on the device or directory itself.
+    pub(super) fn group_to_measure_in_place(&self, case: &Case) -> Result<Option<String>> {
+        let is_free = !self.disk(case)?.is_image() && !self.folder.progress(case)?.made;
+        Ok(self.unmeasured_group(case).filter(|_| is_free))
+    }
+
+    /// Only formatting could tell whether a newcomer lowers a budget that is in use, and by then it is too late.
+    pub(super) fn check_budgets_are_open(&self, plan: &Plan) -> Result<()> {
+        for new in &plan.cases {
+            let Some(group) = self.group_to_measure_in_place(new)? else { continue };
+            for old in plan.cases.iter().filter(|old| group_of(old).as_ref() == Some(&group)) {
+                if old.steps.iter().take(self.folder.progress(old)?.finished.len()).any(takes_budget) {
+                    refuse!(
+                        "the study has changed: '{}' would share a budget with '{}', which is aged already. {}",
+                        new.name,
+                        old.name,
+                        self.advice(old)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Measures on throwaway images and saves nothing, since the outcome may still refuse the study.
+    pub(super) fn measure_images(&mut self, plan: &Plan) -> Result<()> {
+        for case in &plan.cases {
+            let disk = self.disk(case)?;
+            let Some(group) = self.unmeasured_group(case).filter(|_| disk.is_image()) else { continue };
+            let scratch = tempfile::Builder::new().prefix(".fsage-draft-").tempdir_in(&self.folder.path)?;
+            let available = space_of(&disk.moved_to(&scratch.path().join("disk.img"))?);
+            let available = available.with_context(|| case.name.clone())?;
+            self.folder.marker.available.entry(group).or_default().insert(case.disk.describe(), available);
+        }
+        Ok(())
+    }
+
+    pub(super) fn measure_other_disks(&mut self, plan: &Plan) -> Result<()> {
+        for case in &plan.cases {
+            let Some(group) = self.group_to_measure_in_place(case)? else { continue };
+            // The user's commands may write in the case's folder, which this makes and marks as the study's.
+            self.folder.save_progress(case, &self.folder.progress(case)?)?;
+            let available = space_of(&self.disk(case)?).with_context(|| case.name.clone())?;
+            self.folder.marker.available.entry(group).or_default().insert(case.disk.describe(), available);
+            self.folder.save_marker()?;
+        }
+        Ok(())
+    }
+}

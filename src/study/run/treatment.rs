@@ -1,0 +1,248 @@
+//! Carries out the treatments, each timed up to its final sync.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::disk::Disk;
+use super::zeros;
+use crate::base::text::show;
+use crate::base::units::MIB;
+use crate::disk::data_dir;
+use crate::disk::filesystems::Filesystem;
+use crate::disk::filler::{DataShape, Filler};
+use crate::disk::space::Space;
+use crate::result::{Env, RunResult, Warnings};
+use crate::study::spec::treatment::Treatment;
+use crate::sys::programs;
+use crate::sys::walk::{self, Event, FileType, walk};
+
+pub const COMMAND: &str = "treatment";
+const TREE: &str = "fsage-data/tree";
+/// Inside fsage-data, for the copies that are only timed. Its prefix lets `fsage clean` remove it.
+const SCRATCH: &str = "fsage-scratch-copy";
+/// Keeps a command line well under the kernel's limit.
+const FILES_A_COMMAND: usize = 256;
+
+/// The body of a `treatment` result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Treated {
+    pub options: Treatment,
+    pub seconds: f64,
+    pub files_removed: Option<u64>,
+    /// Of each timed copy.
+    pub mib_per_s: Vec<f64>,
+    /// The share of a timed copy's bytes that it did not take from the disk.
+    pub space_saved: Option<f64>,
+}
+
+impl Treatment {
+    /// Fails if a program that it runs is missing.
+    pub fn check_programs(&self, filesystem: Option<Filesystem>) -> Result<()> {
+        match (self, filesystem) {
+            (Self::Defragment, Some(filesystem)) => filesystem.command(filesystem.image.defragmenter, &[]).map(drop),
+            (Self::Copy, _) => programs::command("tar").map(drop),
+            (Self::TimeFileCopy { .. } | Self::TimeTreeCopy { .. }, _) => programs::command("cp").map(drop),
+            (Self::Defragment | Self::Trim | Self::Free { .. } | Self::Command { .. }, _) => Ok(()),
+        }
+    }
+
+    pub fn apply(&self, disk: &Disk<'_>) -> Result<RunResult<Treated>> {
+        let mut body = Treated {
+            options: self.clone(),
+            seconds: 0.0,
+            files_removed: None,
+            mib_per_s: Vec::new(),
+            space_saved: None,
+        };
+        let mut warnings = Warnings::default();
+        let started = Env::of_machine().started;
+        match *self {
+            Self::Defragment => body.seconds = timed(disk, |root| defragment(root, disk.own_part()))?,
+            Self::Copy => body.seconds = copy_to_fresh(disk)?,
+            Self::Trim => {
+                body.seconds = timed(disk, |root| crate::sys::file::trim(File::open(root)?).context("cannot trim"))?
+            }
+            Self::Command { ref run } => body.seconds = timed(disk, |root| disk.run_command(root, run))?,
+            Self::Free { share, seed } => {
+                let removed = &mut body.files_removed;
+                body.seconds =
+                    timed(disk, |root| free(&tree_in(root)?, share, seed).map(|count| *removed = Some(count)))?;
+            }
+            Self::TimeFileCopy { size, compress_ratio, repeat } => {
+                time_copies(
+                    disk,
+                    Some((size, DataShape { compress_ratio, ..DataShape::default() })),
+                    repeat,
+                    &mut body,
+                )?;
+            }
+            Self::TimeTreeCopy { repeat } => {
+                time_copies(disk, None, repeat, &mut body)?;
+                // Afterwards, since it reads the files into the cache.
+                warnings
+                    .extend(disk.visit(|root| tree_in(root).and_then(|tree| zeros::doubt(&tree, &files_in(&tree)?)))?);
+                body.space_saved = body.space_saved.filter(|_| warnings.is_empty());
+            }
+        }
+        let env = disk.visit(|root| Ok(Env::of(File::open(root)?)))?;
+        Ok(RunResult { warnings, ..RunResult::new(COMMAND, Env { started, ..env }, body) })
+    }
+}
+
+fn sync(root: &Path) -> Result<()> {
+    nix::unistd::syncfs(File::open(root)?).context("cannot sync the filesystem")
+}
+
+fn seconds_of(root: &Path, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work()?;
+    sync(root)?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+fn timed(disk: &Disk<'_>, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<f64> {
+    disk.visit(|root| seconds_of(root, || work(root)))
+}
+
+fn tree_in(root: &Path) -> Result<PathBuf> {
+    Some(root.join(TREE)).filter(|tree| tree.is_dir()).context("there is no aged tree: an age step must come first")
+}
+
+/// The regular files below `folder`, relative to it, each with its size.
+fn files_in(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
+    let mut files = Vec::new();
+    walk(File::open(folder).with_context(|| format!("cannot open {}", show(folder)))?, |event| {
+        if let Event::Leaf(entry, FileType::RegularFile) = event {
+            files.push((OsStr::from_bytes(entry.path).into(), entry.stat()?.st_size as u64));
+        }
+        Ok(crate::base::interrupt::check()?)
+    })?;
+    Ok(files)
+}
+
+fn defragment(root: &Path, part: &str) -> Result<()> {
+    let name = Env::of(File::open(root)?).filesystem.unwrap_or_default();
+    let Ok(filesystem) = Filesystem::from_str(&name, true) else {
+        bail!("fsage knows no defragmenter for {name}: use a command step");
+    };
+    let folder: PathBuf = root.join(part).components().collect();
+    let operands = if filesystem.image.defragments_no_folder && folder != root {
+        files_in(&folder)?.iter().map(|(file, _)| folder.join(file)).collect()
+    } else {
+        vec![folder]
+    };
+    for some in operands.chunks(FILES_A_COMMAND) {
+        programs::run(filesystem.command(filesystem.image.defragmenter, &[])?.args(some))?;
+    }
+    Ok(())
+}
+
+/// Where the files wait while their filesystem is made again.
+pub fn archive_of(disk: &Disk<'_>) -> PathBuf {
+    disk.folder.join("copy.tar")
+}
+
+/// Goes through an archive, so that one device is enough. The time is that of packing and unpacking.
+fn copy_to_fresh(disk: &Disk<'_>) -> Result<f64> {
+    let archive = archive_of(disk);
+    let tar = |mode: &str, file: &Path, root: &Path, rest: &[&str]| {
+        let mut tar = programs::command("tar")?;
+        programs::run(tar.args(["--numeric-owner", "-b", "2048", mode]).arg(file).arg("-C").arg(root).args(rest))
+            .map(drop)
+    };
+    let mut seconds = 0.0;
+    // After an interruption the archive may be the only whole copy.
+    if !archive.exists() {
+        let draft = archive.with_extension("part");
+        seconds += timed(disk, |root| tar("-cf", &draft, root, &["--exclude=./lost+found", disk.own_part()]))?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(draft, &archive)?;
+    }
+    disk.discard()?;
+    disk.make()?;
+    disk.fill_holes()?;
+    seconds += timed(disk, |root| tar("-xpf", &archive, root, &[]))?;
+    fs::remove_file(archive)?;
+    Ok(seconds)
+}
+
+/// The choice depends only on the seed and the names, so every filesystem loses the same files.
+fn free(tree: &Path, share: f64, seed: u64) -> Result<u64> {
+    let mut files = files_in(tree)?;
+    // Without the count, a second step would only carry on down the first one's list.
+    let salt = format!("{seed} {} ", files.len());
+    files.sort_by_cached_key(|(path, _)| {
+        Sha256::digest([salt.as_bytes(), path.as_os_str().as_bytes()].concat()).to_vec()
+    });
+    files.truncate((files.len() as f64 * share).round() as usize);
+    for (path, _) in &files {
+        fs::remove_file(tree.join(path)).with_context(|| format!("cannot remove {}", show(path)))?;
+    }
+    Ok(files.len() as u64)
+}
+
+/// Copies a new file of the given size and shape, or else the tree, within the filesystem and from a fresh mount.
+fn time_copies(disk: &Disk<'_>, file: Option<(u64, DataShape)>, repeat: u64, body: &mut Treated) -> Result<()> {
+    let scratch = |root: &Path| root.join(data_dir::NAME).join(SCRATCH);
+    let clear = |root: &Path| match scratch(root).exists() {
+        true => walk::remove_tree(File::open(root.join(data_dir::NAME))?, SCRATCH).and_then(|_| sync(root)),
+        false => Ok(()),
+    };
+    let mut measure = || {
+        let bytes = disk.visit(|root| {
+            data_dir::DataDir::claim(&crate::disk::target::Target::directory(root)?)?;
+            clear(root)?;
+            fs::create_dir(scratch(root))?;
+            match file {
+                Some((size, shape)) => write_file(&scratch(root).join("source"), size, shape).map(|()| size),
+                None => Ok(files_in(&tree_in(root)?)?.iter().map(|(_, size)| size).sum()),
+            }
+        })?;
+        for _ in 0..repeat {
+            let (seconds, taken) = disk.visit(|root| {
+                let source = if file.is_some() { scratch(root).join("source") } else { tree_in(root)? };
+                copy_once(root, &source, &scratch(root).join("copy"))
+            })?;
+            body.seconds += seconds;
+            body.mib_per_s.push(bytes as f64 / MIB as f64 / seconds);
+            body.space_saved = (bytes > 0).then(|| 1.0 - taken as f64 / bytes as f64);
+        }
+        Ok(())
+    };
+    measure().and(disk.visit(clear))
+}
+
+/// Returns the time and the space that the copy took.
+fn copy_once(root: &Path, source: &Path, folder: &Path) -> Result<(f64, u64)> {
+    let used = || anyhow::Ok(Space::of(File::open(root)?)?.used);
+    fs::create_dir(folder)?;
+    sync(root)?;
+    let before = used()?;
+    let mut cp = programs::command("cp")?;
+    // A reflink or a hole would move no data.
+    cp.args(["-a", "--reflink=never", "--sparse=never"]).arg(source).arg(folder);
+    let seconds = seconds_of(root, || programs::run(&mut cp).map(drop))?;
+    let taken = used()?.saturating_sub(before);
+    fs::remove_dir_all(folder)?;
+    Ok((seconds, taken))
+}
+
+fn write_file(path: &Path, size: u64, shape: DataShape) -> Result<()> {
+    let (mut file, mut filler, mut left) = (File::create_new(path)?, Filler::new(shape, 1, 0), size);
+    while left > 0 {
+        crate::base::interrupt::check()?;
+        let data = filler.next(left);
+        file.write_all(data).context("cannot write the file to copy")?;
+        left -= data.len() as u64;
+    }
+    Ok(file.sync_all()?)
+}

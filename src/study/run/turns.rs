@@ -1,0 +1,122 @@
+//! Times several states in turn, so that a change in the machine's load falls on all of them alike.
+//!
+//! Timed one after another on a busy machine, two equal states can differ tenfold with a tiny p-value. So a step with
+//! `turns` sets a copy of its image aside, and each copy is then timed once a turn. A turn counts as one repeat.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::treatment::Treated;
+use crate::bench::{BenchBody, TestResult};
+use crate::result::latency::Recorder;
+use crate::result::{RunResult, Saved};
+use crate::stats::summary::median;
+use crate::study::spec::plan::Case;
+
+/// A step to be timed in turns.
+pub struct Timing<'a> {
+    pub case: &'a Case,
+    pub index: usize,
+    /// `None` where there is no image to copy, so that the disk itself is timed at once.
+    pub copy: Option<PathBuf>,
+}
+
+/// The order of all the runs, as positions in `timings`. Each turn starts one further on.
+pub fn schedule(turns_of_each: &[u64]) -> Vec<usize> {
+    let count = turns_of_each.len();
+    let most = turns_of_each.iter().copied().max().unwrap_or(0);
+    let turn = |turn: u64| {
+        (0..count).map(move |place| (place + turn as usize) % count).filter(move |&one| turn < turns_of_each[one])
+    };
+    (0..most).flat_map(turn).collect()
+}
+
+/// One step's turns as the JSON of one result.
+pub fn merge(turns: &[Saved]) -> Result<String> {
+    match turns.first().map(|first| first.command.as_str()) {
+        Some("bench") => merge_with(turns, merge_benches),
+        _ => merge_with(turns, merge_copies),
+    }
+}
+
+fn merge_with<Body>(turns: &[Saved], merge_bodies: fn(&mut Body, &[&Body])) -> Result<String>
+where
+    Body: Clone + serde::Serialize + serde::de::DeserializeOwned,
+{
+    let results = turns.iter().map(Saved::decode::<Body>).collect::<Result<Vec<_>>>()?;
+    let mut merged: RunResult<Body> = results.first().context("a step had no turns")?.clone();
+    merge_bodies(&mut merged.body, &results.iter().map(|result| &result.body).collect::<Vec<_>>());
+    let mut recorder = Recorder::new(None);
+    for result in &results {
+        recorder.absorb_saved(&result.latency)?;
+        for warning in result.warnings.iter() {
+            merged.warnings.add_once(warning.code.clone(), &warning.message);
+        }
+    }
+    merged.latency = recorder.summary();
+    merged.to_json()
+}
+
+fn merge_copies(merged: &mut Treated, turns: &[&Treated]) {
+    merged.seconds = turns.iter().map(|turn| turn.seconds).sum();
+    merged.mib_per_s = turns.iter().filter_map(|turn| median(&turn.mib_per_s)).collect();
+}
+
+fn merge_benches(merged: &mut BenchBody, turns: &[&BenchBody]) {
+    merged.options.repeat = turns.len() as u32;
+    for (position, test) in merged.tests.iter_mut().enumerate() {
+        let own: Vec<&TestResult> = turns.iter().filter_map(|turn| turn.tests.get(position)).collect();
+        if let Some(whole) = merge_tests(&own) {
+            *test = whole;
+        }
+    }
+}
+
+/// Each turn's middle repeat stands for it, since repeats within a turn share one moment's load.
+fn merge_tests(turns: &[&TestResult]) -> Option<TestResult> {
+    let middle = |rates: &[f64]| {
+        let mut order: Vec<usize> = (0..rates.len()).collect();
+        order.sort_by(|&a, &b| rates[a].total_cmp(&rates[b]));
+        order.get(rates.len() / 2).copied()
+    };
+    let (mut mib_per_s, mut repeats, mut fragments, mut warnings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for turn in turns {
+        let chosen = middle(&turn.mib_per_s)?;
+        mib_per_s.push(turn.mib_per_s[chosen]);
+        repeats.push(turn.repeats.get(chosen)?.clone());
+        fragments.extend(turn.fragments.get(chosen));
+        warnings.extend(turn.warnings.iter().cloned());
+    }
+    warnings.sort();
+    warnings.dedup();
+    let typical = turns[middle(&mib_per_s)?].clone();
+    let cpu_seconds = turns.iter().map(|turn| turn.cpu_seconds).sum();
+    TestResult { cpu_seconds, repeats, fragments, warnings, ..typical }.with_rates(mib_per_s)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::Repeat;
+
+    #[test]
+    fn no_state_always_goes_first() {
+        assert_eq!(schedule(&[3, 3, 2]), [0, 1, 2, 1, 2, 0, 0, 1]);
+        assert!(schedule(&[]).is_empty());
+    }
+
+    #[test]
+    fn a_turn_counts_once_however_many_repeats_it_had() {
+        let turn = |rates: [f64; 3]| TestResult {
+            mib_per_s: rates.to_vec(),
+            repeats: vec![Repeat::default(); 3],
+            ..TestResult::default()
+        };
+        let merged = merge_tests(&[&turn([9.0, 1.0, 5.0]), &turn([20.0, 30.0, 10.0]), &turn([2.0, 2.0, 2.0])]).unwrap();
+        assert_eq!(
+            (merged.mib_per_s, merged.median_mib_per_s, merged.mean_mib_per_s),
+            (vec![5.0, 20.0, 2.0], 5.0, 9.0)
+        );
+    }
+}

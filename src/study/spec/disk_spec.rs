@@ -1,0 +1,152 @@
+//! What kind of disk a case asks for.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::settings::Settings;
+use super::step::Step;
+use crate::base::keys::{switch, whole};
+use crate::base::text::show;
+use crate::base::units::{format_bytes, parse_nonzero_size};
+use crate::disk::filesystems::Filesystem;
+use crate::disk::image::Recipe;
+use crate::disk::target::Target;
+use crate::result::Env;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskSpec {
+    /// fsage formats and mounts it.
+    Own {
+        filesystem: Filesystem,
+        size: u64,
+        seed: u64,
+        mkfs_options: String,
+        mount_options: String,
+        sparse: bool,
+    },
+    Custom {
+        directory: Option<String>,
+        prepare: Option<String>,
+        remount: Option<String>,
+        release: Option<String>,
+    },
+}
+
+impl DiskSpec {
+    pub fn read(settings: &Settings, steps: &[Step]) -> Result<Self> {
+        let keys = &mut settings.table.keys();
+        let seed = keys.optional("seed", whole(0..=u64::MAX))?.unwrap_or(1);
+        let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
+        let (directory, prepare, remount, release) =
+            (text("directory")?, text("prepare")?, text("remount")?, text("release")?);
+        if directory.is_some() || prepare.is_some() {
+            if prepare.is_none() && steps.iter().any(|step| step.kind == "copy") {
+                return Err(keys.fault("directory", "a copy needs a prepare command, to make the fresh filesystem"));
+            }
+            if let (Some(directory), None, None) = (&directory, &prepare, &remount) {
+                Target::directory(directory.as_ref()).map_err(|error| keys.fault("directory", &error.to_string()))?;
+                keys.get("filesystem", |label| check_label(label, directory.as_ref()))?;
+            }
+            let spec = Self::Custom { directory, prepare, remount, release };
+            spec.refuse_idle_keys(settings, steps)?;
+            return Ok(spec);
+        }
+        if let Some(key) = remount.map(|_| "remount").or(release.map(|_| "release")) {
+            return Err(keys.fault(key, "this needs prepare or directory as well"));
+        }
+        let spec = Self::Own {
+            filesystem: keys.get("filesystem", |text| {
+                Filesystem::try_from(text.to_owned())
+                    .map_err(|fault| format!("{fault}; any other needs a prepare command"))
+            })?,
+            size: keys.optional("image_size", parse_nonzero_size)?.unwrap_or(Recipe::DEFAULT_SIZE),
+            seed,
+            mkfs_options: keys.optional("mkfs_options", names_no_file)?.unwrap_or_default(),
+            mount_options: keys.optional("mount_options", names_no_file)?.unwrap_or_default(),
+            sparse: keys.optional("sparse", switch)?.unwrap_or(false),
+        };
+        if let Some(Err(error)) = spec.recipe().map(|recipe| recipe.check()) {
+            return Err(keys.fault("image_size", error.to_string().trim_start_matches("--image-size ")));
+        }
+        Ok(spec)
+    }
+
+    /// What fsage does not format or mount, it cannot give options, and a row must not seem to have had them.
+    fn refuse_idle_keys(&self, settings: &Settings, steps: &[Step]) -> Result<()> {
+        let scripts = self.commands().into_iter().chain(steps.iter().map(Step::describe)).collect::<String>();
+        let is_idle = |key: &&str| {
+            let matters = if key.ends_with("_options") {
+                settings.text(key).is_some_and(|options| !options.is_empty())
+            } else {
+                settings.varies(key)
+            };
+            matters && !scripts.contains(&format!("FSAGE_{}", key.to_uppercase()))
+        };
+        match ["mount_options", "mkfs_options", "image_size", "sparse"].into_iter().find(is_idle) {
+            Some(key) => Err(settings.table.keys().fault(
+                key,
+                &format!("this has no effect beside directory or prepare. Remove it, or empty it with --set {key}="),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A directory that no command makes afresh.
+    pub fn is_bare_directory(&self) -> bool {
+        matches!(self, Self::Custom { prepare: None, .. })
+    }
+
+    pub fn recipe(&self) -> Option<Recipe> {
+        let Self::Own { filesystem, size, seed, ref mkfs_options, .. } = *self else { return None };
+        Some(Recipe {
+            filesystem,
+            size,
+            seed,
+            mkfs_options: mkfs_options.split_whitespace().map(str::to_owned).collect(),
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Own { filesystem, size, mkfs_options, mount_options, .. } => {
+                let options = [("mkfs", mkfs_options), ("mount -o", mount_options)];
+                let options = options.iter().filter(|(_, words)| !words.is_empty());
+                let options: String = options.map(|(tool, words)| format!(", {tool} {words}")).collect();
+                format!("{} of {}{options}", format_bytes(*size), filesystem.name())
+            }
+            Self::Custom { .. } => self.commands().join("; "),
+        }
+    }
+
+    pub fn commands(&self) -> Vec<String> {
+        let Self::Custom { directory, prepare, remount, release } = self else { return Vec::new() };
+        let lines = [("write in", directory), ("prepare:", prepare), ("remount:", remount), ("release:", release)];
+        lines.iter().filter_map(|(what, text)| Some(format!("{what} {}", text.as_ref()?))).collect()
+    }
+}
+
+/// A case's `filesystem` names its rows. Any text will do, but a name that `--fs` takes must be true.
+pub fn check_label(label: &str, directory: &Path) -> Result<(), String> {
+    let found = File::open(directory).ok().and_then(|opened| Env::of(opened).filesystem);
+    match found.filter(|found| Filesystem::from_str(label, true).is_ok() && !found.eq_ignore_ascii_case(label)) {
+        Some(found) => Err(format!("{} is on {found}, not {label}: give --set filesystem={found}", show(directory))),
+        None => Ok(()),
+    }
+}
+
+/// mkfs would format a second device or file that its options named, and only the command line may choose one.
+fn names_no_file(options: &str) -> Result<String, String> {
+    let mut words = options.split_whitespace().chain(options.split([' ', '\t', '\n', ',', '=']));
+    match words.find(|word| word.contains('/') || Path::new(word).metadata().is_ok_and(|found| !found.is_dir())) {
+        Some(word) => Err(format!("'{word}' names a file or device, which a study may not; use a prepare command")),
+        None if ["UUID=", "LABEL="].iter().any(|form| options.contains(form)) => {
+            Err("a study may not name another device; use a prepare command".to_owned())
+        }
+        None => Ok(options.to_owned()),
+    }
+}

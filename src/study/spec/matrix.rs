@@ -1,0 +1,204 @@
+//! From `[matrix]`, `[[case]]` and `--set` to the settings of each case.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::file::{Document, Table, items_of, plain_key, text_of};
+use super::settings::{Settings, is_known, is_script, known_keys, variables_in};
+use crate::base::keys::{Keys, Value};
+use crate::base::toml_form;
+
+const MOST_CASES: usize = 1000;
+
+/// A comma in one of these cannot be part of a value, so `--set` takes it for a list.
+const COMMA_FREE: [&str; 6] = ["filesystem", "image_size", "profile", "fill", "churn", "seed"];
+
+pub struct Matrix {
+    pub cases: Vec<Settings>,
+    /// The cases that `--set` did not pick.
+    pub left_out: Vec<Settings>,
+}
+
+pub fn expand(document: &Document, assignments: &[String]) -> Result<Matrix> {
+    refuse_unused_keys(document)?;
+    let mut rows: Vec<Table> = document.cases.iter().map(|case| merged(&document.matrix, case)).collect();
+    if rows.is_empty() {
+        rows.push(merged(&document.matrix, &document.matrix));
+    }
+    let (mut chosen, mut left_out) = (None, Vec::new());
+    for assignment in assignments {
+        match read_assignment(assignment, &rows)? {
+            (key, value) if key == "case" => chosen = Some(value),
+            (key, value) => assign(&mut rows, &mut left_out, &key, &value)?,
+        }
+    }
+    let (cases, mut left_out) = (cases_of(&rows)?, cases_of(&left_out)?);
+    let Some(chosen) = chosen else { return Ok(Matrix { cases, left_out }) };
+    let picked = choose(&cases, &chosen)?;
+    left_out.extend(cases);
+    Ok(Matrix { cases: picked, left_out })
+}
+
+fn cases_of(rows: &[Table]) -> Result<Vec<Settings>> {
+    let mut cases = Vec::new();
+    for row in rows {
+        cases.extend(product(&with_filesystem(row), MOST_CASES - cases.len())?);
+    }
+    cases.into_iter().map(Settings::with_keys_filled_in).collect()
+}
+
+fn merged(matrix: &Table, case: &Table) -> Table {
+    let mut row = Table { origin: case.origin.clone(), entries: matrix.entries.clone() };
+    for (key, value) in &case.entries {
+        row.set(key, value.clone());
+    }
+    row
+}
+
+/// It is settled last, since `--set` may give a directory.
+fn with_filesystem(row: &Table) -> Table {
+    let mut row = row.clone();
+    if row.get("filesystem").is_none() {
+        let usual = if row.get("prepare").or(row.get("directory")).is_some() {
+            "custom"
+        } else {
+            crate::disk::filesystems::Filesystem::default().name()
+        };
+        row.set("filesystem", Value::text(usual, &row.origin));
+    }
+    row
+}
+
+/// A variable that nothing uses is most likely a misspelt key.
+fn refuse_unused_keys(document: &Document) -> Result<()> {
+    let settings = || std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries);
+    // The value of a study's own variable is taken as it stands.
+    let values = settings().filter(|(key, _)| is_known(key));
+    let values = values.chain(document.steps.iter().flat_map(|step| &step.entries));
+    let mut used = HashSet::new();
+    for (key, value) in values {
+        let key = key.as_str();
+        for text in items_of(value).iter().filter_map(|item| text_of(item).ok()) {
+            used.extend(variables_in(&text));
+            if is_script(key) || key.ends_with("args") {
+                let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                used.extend(words.filter_map(|word| word.strip_prefix("FSAGE_")).map(str::to_lowercase));
+            }
+        }
+    }
+    match settings().find(|(key, _)| !is_known(key) && !used.contains(key)) {
+        Some((key, value)) if key.contains("device") => {
+            Err(value
+                .fault(&format!("{key}: a study file cannot name a device; give --erase-device on the command line")))
+        }
+        Some((key, value)) => Err(value.fault(&format!(
+            "unknown key {key}: no step uses {{{key}}}, and it is none of {}",
+            known_keys().join(", ")
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn read_assignment(assignment: &str, rows: &[Table]) -> Result<(String, Value)> {
+    let mut keys = Keys::default();
+    toml_form::assign(&mut keys, assignment)?;
+    let (written, text) = assignment.split_once('=').unwrap_or_default();
+    let (key, value) = (plain_key(written), keys.require(&written.trim().to_lowercase().replace('-', "_"))?);
+    let is_listed = rows.iter().any(|row| row.get(&key).is_some_and(|value| value.items().is_some()));
+    let splits = COMMA_FREE.contains(&key.as_str()) || (is_listed && !key.ends_with("_options"));
+    if splits && text.contains(',') && !text.trim().starts_with(['[', '"', '\'']) {
+        let items = text.split(',').map(|item| Value::text(item, &value.origin)).collect();
+        return Ok((key, Value::list(items, &value.origin)));
+    }
+    Ok((key, value))
+}
+
+fn assign(rows: &mut Vec<Table>, left_out: &mut Vec<Table>, key: &str, value: &Value) -> Result<()> {
+    if !is_known(key) && rows.iter().all(|row| row.get(key).is_none()) {
+        let mut keys: Vec<&str> = rows.iter().flat_map(|row| &row.entries).map(|(key, _)| key.as_str()).collect();
+        keys.extend(known_keys().into_iter().chain(["case"]));
+        keys.sort_unstable();
+        keys.dedup();
+        return Err(value.fault(&format!("this study has no such key. Its keys are {}", keys.join(", "))));
+    }
+    // Where the cases differ in this key, values that they already have pick among them.
+    let wanted = items_of(value).iter().map(text_of).collect::<Result<Vec<_>>>()?;
+    let own = |row: &Table| with_filesystem(row).get(key).and_then(|value| text_of(value).ok());
+    if wanted.iter().all(|text| rows.iter().any(|row| own(row).as_ref() == Some(text))) {
+        left_out.extend(rows.extract_if(.., |row| own(row).is_none_or(|text| !wanted.contains(&text))));
+        return Ok(());
+    }
+    let all: Vec<Table> = rows.iter().chain(left_out.iter()).map(with_filesystem).collect();
+    refuse_false_names(&all, rows, key, value)?;
+    for row in rows.iter_mut().chain(left_out) {
+        // A key that was a list stays one, so that the cases keep their names.
+        let was_list = row.get(key).is_some_and(|old| old.items().is_some());
+        row.set(key, if was_list { Value::list(items_of(value).to_vec(), &value.origin) } else { value.clone() });
+    }
+    // Cases that differed only in this key are now one.
+    let likeness = |row: &Table| {
+        let own = row.entries.iter().filter(|(key, _)| key != "against");
+        own.map(|(key, value)| (key.clone(), texts_of(value))).collect::<BTreeMap<_, _>>()
+    };
+    let mut seen = HashSet::new();
+    rows.retain(|row| seen.insert(likeness(row)));
+    Ok(())
+}
+
+fn texts_of(value: &Value) -> Vec<String> {
+    items_of(value).iter().filter_map(|item| text_of(item).ok()).collect()
+}
+
+/// Where the cases differ in a key, a name that is not made from it may stand for the value that it had.
+fn refuse_false_names(all: &[Table], picked: &[Table], key: &str, value: &Value) -> Result<()> {
+    let values = all.iter().map(|row| row.get(key).map(texts_of).unwrap_or_default().join(", ")).unique().collect_vec();
+    let is_fixed = |name: &String| variables_in(name).all(|used| used != key);
+    let fixed =
+        picked.iter().filter_map(|row| row.get("name")).flat_map(texts_of).filter(is_fixed).unique().collect_vec();
+    if values.len() > 1 && !fixed.is_empty() && key != "against" {
+        return Err(value.fault(&format!(
+            "the cases differ in {key}, so a new value would belie their names ({}). Pick among '{}', or edit a copy \
+             of the study (fsage study show)",
+            fixed.join("; "),
+            values.join("', '")
+        )));
+    }
+    Ok(())
+}
+
+fn product(row: &Table, room: usize) -> Result<Vec<Settings>> {
+    let mut cases = vec![Settings { table: row.clone(), varied: Vec::new() }];
+    for (key, value) in &row.entries {
+        let items = items_of(value);
+        if items.is_empty() {
+            return Err(value.fault(&format!("{key}: the list is empty")));
+        }
+        if cases.len() * items.len() > room {
+            return Err(value.fault(&format!("{key}: this makes more than {MOST_CASES} cases")));
+        }
+        items.iter().try_for_each(|item| text_of(item).map(drop))?;
+        if value.items().is_some() {
+            let with = |case: &Settings, item: &Value| {
+                let mut case = case.clone();
+                case.table.set(key, item.clone());
+                case.varied.push(key.clone());
+                case
+            };
+            cases = cases.iter().flat_map(|case| items.iter().map(move |item| with(case, item))).collect();
+        }
+    }
+    Ok(cases)
+}
+
+fn choose(cases: &[Settings], chosen: &Value) -> Result<Vec<Settings>> {
+    let names = cases.iter().map(Settings::name).collect::<Result<Vec<_>>>()?;
+    let find = |item: &Value| {
+        let wanted = text_of(item)?;
+        let position = names.iter().position(|name| *name == wanted);
+        let unknown = || item.fault(&format!("no case is called '{wanted}'. The cases are: {}", names.join("; ")));
+        Ok(cases[position.ok_or_else(unknown)?].clone())
+    };
+    items_of(chosen).iter().map(find).collect()
+}

@@ -1,0 +1,198 @@
+//! A study as the steps of each case, checked before anything is formatted.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+use super::check::{self, Checker, is_one_of};
+use super::columns;
+use super::disk_spec::DiskSpec;
+use super::file::{Document, Source, items_of};
+use super::matrix::{self, Matrix};
+use super::settings::Settings;
+use super::step::{self, Step};
+use crate::base::keys::whole;
+use crate::base::text::{hex, printable};
+use crate::base::units::parse_nonzero_size;
+use crate::profile::{self, Churn, Profile, parse_fill};
+use crate::result::Figure;
+
+const FORMAT_VERSION: u64 = 1;
+const MOST_STEPS: usize = 100_000;
+/// These reach outside the study's disks and folder, so the user sees them first.
+const FAR_REACHING_FLAGS: [&str; 7] =
+    ["--on-sample", "--trace", "--per-file", "--map", "--latency-log", "--sample-maps", "--drop-caches"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Capacity {
+    /// The least that any case of the same image size has.
+    Auto,
+    /// The least that any case has.
+    Smallest,
+    /// What each filesystem has, so that the fill is what `df` shows.
+    Own,
+    Bytes(u64),
+}
+
+pub struct Case {
+    pub name: String,
+    pub against: Option<String>,
+    pub disk: DiskSpec,
+    pub capacity: Capacity,
+    pub steps: Vec<Step>,
+    /// For the environment of the user's commands.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Case {
+    pub fn folder_name(&self) -> String {
+        slug(&self.name)
+    }
+
+    pub fn has_one_state(&self) -> bool {
+        self.steps.iter().all(|step| step.state == self.steps[0].state)
+    }
+
+    pub fn label(&self, state: &str) -> String {
+        format!("{} / {state}", self.name)
+    }
+}
+
+pub fn slug(name: &str) -> String {
+    let lower = name.to_lowercase();
+    let words: Vec<&str> = lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let slug = words.join("-");
+    if (1..=100).contains(&slug.len()) { slug } else { hex(&Sha256::digest(name)[..8]) }
+}
+
+pub struct Plan {
+    pub source: Source,
+    pub assignments: Vec<String>,
+    pub description: String,
+    pub columns: Vec<Figure>,
+    /// Whether a state is set against the same state of another case, in place of its own case's last.
+    pub compares_cases: bool,
+    pub cases: Vec<Case>,
+}
+
+impl Plan {
+    /// `device` is the size of the device that takes the images' place.
+    pub fn new(source: Source, assignments: &[String], device: Option<u64>, checker: Checker<'_>) -> Result<Self> {
+        let document = Document::parse(&source)?;
+        let mut top = document.top.keys();
+        if top.optional("format_version", whole(1..=u64::MAX))?.is_some_and(|version| version > FORMAT_VERSION) {
+            return Err(
+                top.fault("format_version", &format!("this fsage reads up to {FORMAT_VERSION}: use a newer one"))
+            );
+        }
+        document.top.refuse_all_but(&["format_version", "description", "compare", "columns"])?;
+        if document.steps.is_empty() {
+            refuse!("{}: a study needs at least one [[step]]", document.top.origin);
+        }
+        let compares_cases = top.optional("compare", |text| match text.to_lowercase().as_str() {
+            word @ ("cases" | "states") => Ok(word == "cases"),
+            _ => Err(format!("'{text}' is neither states nor cases")),
+        })?;
+        let columns = match top.find("columns") {
+            Some(list) => items_of(&list).iter().map(|item| item.parse(columns::named)).collect::<Result<_>>()?,
+            None => columns::usual(),
+        };
+        let mut cases: Vec<Case> = Vec::new();
+        let matrix = matrix::expand(&document, assignments)?;
+        for settings in &matrix.cases {
+            let mut case = read_case(settings, &matrix, &document, &source)?;
+            check::steps_of(&mut case, device, checker)?;
+            if case.against.is_some() && compares_cases != Some(true) && !case.has_one_state() {
+                return Err(settings.table.keys().fault("against", "this needs compare = \"cases\" at the top"));
+            }
+            if cases.iter().any(|other| other.folder_name() == case.folder_name()) {
+                refuse!("{}: two cases are called '{}': give each its own name", settings.table.origin, case.name);
+            }
+            cases.push(case);
+            if cases.iter().map(|case| case.steps.len()).sum::<usize>() > MOST_STEPS {
+                refuse!("{}: the study has more than {MOST_STEPS} steps in all", document.top.origin);
+            }
+        }
+        Ok(Self {
+            description: source.description()?,
+            compares_cases: compares_cases.unwrap_or(false),
+            assignments: assignments.to_vec(),
+            source,
+            columns,
+            cases,
+        })
+    }
+
+    /// What the study would run or touch beyond its own disks and folder, each once.
+    pub fn commands(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for case in &self.cases {
+            let steps = case.steps.iter().filter(|step| match step.action.command() {
+                Some((_, words)) => words.iter().any(|word| is_one_of(word, &FAR_REACHING_FLAGS)),
+                None => step.kind == "command",
+            });
+            let own: Vec<String> = case.disk.commands().into_iter().chain(steps.map(Step::describe)).collect();
+            let is_used = |name: &str| own.iter().any(|line| line.contains(name));
+            let variables = case.variables.iter().filter(|(name, _)| is_used(name));
+            let variables: Vec<String> = variables.map(|(name, value)| format!("with {name}={value}")).collect();
+            for line in own.iter().chain(&variables).map(|line| printable(line)) {
+                if !lines.contains(&line) {
+                    lines.push(line);
+                }
+            }
+        }
+        lines
+    }
+}
+
+fn read_case(settings: &Settings, matrix: &Matrix, document: &Document, source: &Source) -> Result<Case> {
+    let mut keys = settings.table.keys();
+    let steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
+    let disk = DiskSpec::read(settings, &steps)?;
+    let capacity = keys.optional("capacity", |text| match text.to_lowercase().as_str() {
+        "auto" => Ok(Capacity::Auto),
+        "smallest" => Ok(Capacity::Smallest),
+        "own" => Ok(Capacity::Own),
+        _ => {
+            parse_nonzero_size(text).map(Capacity::Bytes).map_err(|cause| format!("{cause}, or auto, smallest or own"))
+        }
+    })?;
+    let variable = |key: &String| Some((format!("FSAGE_{}", key.to_uppercase()), settings.text(key)?));
+    Ok(Case {
+        name: settings.name()?,
+        against: keys.optional("against", |text| case_called(&settings.fill_in(text)?, settings, matrix))?,
+        disk,
+        capacity: capacity.unwrap_or(Capacity::Auto),
+        steps,
+        variables: settings.table.entries.iter().filter_map(|(key, _)| variable(key)).collect(),
+    })
+}
+
+/// The whole name of the case that `asker` means. One that `--set` left out still counts, and is then no baseline.
+fn case_called(name: &str, asker: &Settings, matrix: &Matrix) -> Result<String, String> {
+    let all = || matrix.cases.iter().chain(&matrix.left_out);
+    let exact = all().find(|case| case.name().is_ok_and(|own| own == name));
+    let found = exact.or_else(|| all().find(|case| case.answers_to(name, asker))).ok_or_else(|| {
+        let names: Vec<String> = matrix.cases.iter().filter_map(|case| case.name().ok()).collect();
+        format!("no case is called '{name}'. The cases are: {}", names.join("; "))
+    })?;
+    found.name().map_err(|error| error.to_string())
+}
+
+/// The flags of `age` that the case's settings stand for.
+fn age_args(settings: &Settings, source: &Source) -> Result<Vec<String>> {
+    let mut keys = settings.table.keys();
+    keys.optional("fill", parse_fill)?;
+    keys.optional("churn", Churn::parse)?;
+    let profile = keys.optional("profile", |text| {
+        let beside = source.path.as_ref().map(|study| study.with_file_name(text));
+        let path = beside.filter(|path| profile::built_in(text.as_ref()).is_none() && path.exists());
+        let path = path.unwrap_or_else(|| PathBuf::from(text));
+        Profile::load(&path, &[]).map_err(|error| format!("{error:#}"))?;
+        Ok(format!("--profile={}", path.display()))
+    })?;
+    let flags = ["fill", "churn", "seed"].map(|key| Some(format!("--{key}={}", settings.text(key)?)));
+    let flags = std::iter::once(profile).chain(flags).flatten();
+    Ok(flags.chain(settings.words(settings.table.get("age_args"))?).collect())
+}

@@ -1,0 +1,229 @@
+//! One `[[step]]` of a study, for one case.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::file::{Table, text_of};
+use super::settings::Settings;
+use super::treatment::Treatment;
+use crate::base::keys::{Keys, Value, switch, whole};
+use crate::base::units::{MIB, parse_fraction, parse_nonzero_size};
+use crate::disk::filler::parse_compress_ratio;
+
+pub const FIRST_STATE: &str = "fresh";
+const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
+
+/// Each value of `do`, with the state that it leaves (none if it only measures) and its own keys.
+const KINDS: [(&str, Option<&str>, &[&str]); 11] = [
+    ("age", Some("aged"), &["args"]),
+    ("frag", None, &["args"]),
+    ("bench", None, &["args", "turns"]),
+    ("simulate", None, &["allocator", "args"]),
+    ("defragment", Some("defragmented"), &["passes"]),
+    ("copy", Some("copied"), &[]),
+    ("trim", Some("trimmed"), &[]),
+    ("free", Some("freed"), &["share"]),
+    ("command", Some("treated"), &["run"]),
+    ("time-file-copy", None, &["size", "compress_ratio", "repeat", "turns"]),
+    ("time-tree-copy", None, &["repeat", "turns"]),
+];
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Each holds the arguments of its fsage command, but for those that name the target and the output.
+    Age(Vec<String>),
+    Simulate(Vec<String>),
+    Frag(Vec<String>),
+    Bench(Vec<String>),
+    Treat(Treatment),
+}
+
+impl Action {
+    /// The fsage command and its arguments, unless it is a treatment.
+    pub fn command(&self) -> Option<(&'static str, &[String])> {
+        match self {
+            Self::Age(words) | Self::Simulate(words) => Some(("age", words)),
+            Self::Frag(words) => Some(("frag", words)),
+            Self::Bench(words) => Some(("bench", words)),
+            Self::Treat(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub origin: String,
+    /// The value of `do`.
+    pub kind: &'static str,
+    /// The row of the summary that its result belongs to.
+    pub state: String,
+    pub against: Option<String>,
+    pub action: Action,
+    /// How often it is timed, in turn with the other states.
+    pub turns: Option<u64>,
+    /// Skipped once the last two scans agree.
+    pub unless_settled: bool,
+    /// So that a change in the profile's own file is noticed.
+    pub profile_digest: Option<String>,
+}
+
+impl Step {
+    pub fn changes_disk(&self) -> bool {
+        match &self.action {
+            Action::Age(_) => true,
+            Action::Treat(Treatment::TimeFileCopy { .. } | Treatment::TimeTreeCopy { .. }) => false,
+            Action::Treat(_) => true,
+            Action::Simulate(_) | Action::Frag(_) | Action::Bench(_) => false,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match &self.action {
+            Action::Treat(treatment) => treatment.describe(),
+            action => action.command().map_or(String::new(), |(name, words)| format!("{name} {}", words.join(" "))),
+        }
+        .trim_end()
+        .to_owned()
+    }
+}
+
+/// `age_args` come from the case's settings.
+pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> Result<Vec<Step>> {
+    let mut steps: Vec<Step> = Vec::new();
+    let mut taken = HashSet::new();
+    let mut state = FIRST_STATE.to_owned();
+    for table in tables {
+        let mut keys = filled_in(table, settings)?;
+        let (kind, leaves, own_keys) = keys.get("do", |text| {
+            let wanted = text.to_lowercase().replace('_', "-");
+            let unknown = || format!("'{text}' is not one of {}", KINDS.map(|kind| kind.0).join(", "));
+            KINDS.into_iter().find(|kind| kind.0 == wanted).ok_or_else(unknown)
+        })?;
+        table.refuse_all_but(&[&COMMON_KEYS, own_keys].concat())?;
+        let action = read_action(kind, &mut keys, settings.words(table.get("args"))?, settings, age_args)?;
+        if keys.optional("when", switch)? == Some(false) {
+            continue;
+        }
+        let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
+        let (named, against, allocator) = (text("state")?, text("against")?, text("allocator")?);
+        if against.as_ref().is_some_and(|other| steps.iter().all(|step| step.state != *other)) {
+            return Err(keys.fault("against", "no earlier step has that state"));
+        }
+        let passes = keys.optional("passes", whole(1..=100))?;
+        // Rows are told apart by their states' names.
+        let is_taken = |name: &str| taken.contains(name);
+        let usual = allocator.as_ref().map(|allocator| format!("simulated {allocator}"));
+        let usual = usual.or(passes.map(|_| "last pass").or(leaves).map(str::to_owned));
+        let own_state = match (named, usual) {
+            (Some(named), None) if named == state => named,
+            (Some(named), _) if is_taken(&named) || (allocator.is_some() && named == state) => {
+                return Err(
+                    keys.fault("state", &format!("an earlier state is called '{named}' too: give each its own name"))
+                );
+            }
+            (Some(named), _) => named,
+            (None, Some(usual)) => numbered(|number| format!("{usual} {number}"), &usual, is_taken),
+            (None, None) => state.clone(),
+        };
+        let pass_name = |pass: u64| {
+            let usual = format!("pass {pass}");
+            numbered(|number| format!("{usual}, run {number}"), &usual, |name| is_taken(name) || name == own_state)
+        };
+        let pass_names: Option<Vec<String>> = passes.map(|passes| (1..=passes).map(pass_name).collect());
+        taken.extend(pass_names.iter().flatten().chain([&own_state]).cloned());
+        // A simulation stands beside the disk's states, and is none of them.
+        if allocator.is_none() {
+            state.clone_from(&own_state);
+        }
+        let origin = table.get("args").map_or(&table.origin, |args| &args.origin).clone();
+        let turns = keys.optional("turns", whole(1..=1000))?;
+        let step = Step {
+            turns,
+            origin,
+            kind,
+            state: own_state,
+            against,
+            action,
+            unless_settled: false,
+            profile_digest: None,
+        };
+        match pass_names {
+            Some(names) => steps.extend(each_pass(&step, names)),
+            None => steps.push(step),
+        }
+    }
+    Ok(steps)
+}
+
+/// `usual`, or else the first of its numbered forms that is free.
+fn numbered(form: impl Fn(u64) -> String, usual: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    std::iter::once(usual.to_owned()).chain((2..).map(form)).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+fn filled_in(table: &Table, settings: &Settings) -> Result<Keys> {
+    let mut keys = table.keys();
+    keys.optional("run", |script| settings.check_script(script))?;
+    for (key, value) in table.entries.iter().filter(|(key, _)| key != "args" && key != "run") {
+        let text = settings.fill_in(&text_of(value)?).map_err(|message| value.fault(&message))?;
+        keys.set(key, Value::text(&text, &value.origin));
+    }
+    Ok(keys)
+}
+
+fn read_action(
+    kind: &str,
+    keys: &mut Keys,
+    args: Vec<String>,
+    settings: &Settings,
+    age_args: &[String],
+) -> Result<Action> {
+    let text = |text: &str| Ok(text.to_owned());
+    let repeat = keys.optional("repeat", whole(1..=1000))?.unwrap_or(5);
+    Ok(match kind {
+        "age" => Action::Age(overridden(age_args, args)),
+        "simulate" => {
+            let simulate = vec!["--dry-run".to_owned(), "--simulate".to_owned(), keys.get("allocator", text)?];
+            Action::Simulate([overridden(age_args, args), simulate].concat())
+        }
+        "frag" => Action::Frag(args),
+        "bench" => Action::Bench(args),
+        "defragment" => Action::Treat(Treatment::Defragment),
+        "copy" => Action::Treat(Treatment::Copy),
+        "trim" => Action::Treat(Treatment::Trim),
+        "free" => {
+            let seed = settings.table.keys().optional("seed", whole(0..=u64::MAX))?.unwrap_or(1);
+            Action::Treat(Treatment::Free { share: keys.get("share", parse_fraction)?, seed })
+        }
+        "command" => Action::Treat(Treatment::Command { run: keys.get("run", text)? }),
+        "time-file-copy" => Action::Treat(Treatment::TimeFileCopy {
+            size: keys.optional("size", parse_nonzero_size)?.unwrap_or(64 * MIB),
+            compress_ratio: keys.optional("compress_ratio", parse_compress_ratio)?.unwrap_or(1.0),
+            repeat,
+        }),
+        _ => Action::Treat(Treatment::TimeTreeCopy { repeat }),
+    })
+}
+
+/// The case's flags, then the step's. A flag that both give is the step's.
+fn overridden(case: &[String], step: Vec<String>) -> Vec<String> {
+    let flag = |word: &str| word.split('=').next().unwrap_or_default().to_owned();
+    let is_overridden = |word: &str| {
+        word.starts_with("--")
+            && word.contains('=')
+            && flag(word) != "--set"
+            && step.iter().any(|own| flag(own) == flag(word))
+    };
+    [case.iter().filter(|word| !is_overridden(word)).cloned().collect(), step].concat()
+}
+
+/// The defragmenter and a scan, once for each name at most.
+fn each_pass(step: &Step, names: Vec<String>) -> impl Iterator<Item = Step> {
+    names.into_iter().enumerate().flat_map(move |(earlier, state)| {
+        let defragment = Step { state, unless_settled: earlier > 0, ..step.clone() };
+        let scan = Step { kind: "frag", action: Action::Frag(Vec::new()), ..defragment.clone() };
+        [defragment, scan]
+    })
+}

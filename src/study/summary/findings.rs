@@ -1,0 +1,240 @@
+//! What a study's table shows, in sentences that claim no more than it does.
+
+use super::Row;
+use super::rates::{self, RateComparison};
+use crate::base::units::{Unit, format_percent, format_seconds};
+use crate::compare::layout_changes;
+use crate::study::spec::plan::{Case, Plan};
+
+/// A change in the free-space score, which runs from 0 to 100, that is worth a verdict.
+const NOTABLE_SCORE: f64 = 2.0;
+/// A defragmenter that removed less of the excess fragments than this has not mended the files.
+const NOTABLE_MENDING: f64 = 0.1;
+/// With fewer excess fragments a file, a share of them would be a matter of a handful.
+const NOTABLE_EXCESS: f64 = 0.005;
+
+const IMAGE_CAVEAT: &str = "Timings were taken on loop images, which show little of what seeks cost. \
+    The hard-disk speed is estimated from the layout, as a share of a contiguous read.";
+const LOAD_CAVEAT: &str =
+    "States were timed one after another, so a change in the machine's load reads as a difference.";
+
+pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<RateComparison>) {
+    let (mut findings, mut details, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
+    let with_latency = plan.columns.iter().any(|column| column.unit == Unit::Nanoseconds);
+    for case in &plan.cases {
+        let own: Vec<&Row> = rows.iter().filter(|row| row.case == case.name && !did(row, "simulate")).collect();
+        findings.extend(defragmenter_verdicts(&own));
+        findings.extend(simulations(case, &own, rows));
+        for (index, row) in own.iter().enumerate() {
+            let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
+            let compared = rates::compare(baseline, row);
+            details.extend(difference(baseline, row, &compared, with_latency).map(|sentence| (index, sentence)));
+            comparisons.extend(compared);
+        }
+    }
+    // What happened first comes first, for all the cases.
+    details.sort_by_key(|&(index, _)| index);
+    findings.extend(details.into_iter().map(|(_, sentence)| sentence));
+    if findings.is_empty() {
+        findings.extend(rows.iter().filter_map(description));
+    }
+    // A state can hold a failed attempt's changes though no sentence compares it.
+    for case in rows.chunk_by(|one, next| one.case == next.case) {
+        let caution =
+            case.iter().find_map(|row| Some(failed_attempts(&Row::default(), row)).filter(|text| !text.is_empty()));
+        let unsaid = caution.filter(|caution| findings.iter().all(|finding| !finding.contains(caution)));
+        findings.extend(unsaid.map(|caution| caution.trim_start().to_owned()));
+    }
+    let on_images = !on_device && plan.cases.iter().any(|case| case.disk.recipe().is_some());
+    if on_images && !comparisons.is_empty() {
+        findings.push(IMAGE_CAVEAT.to_owned());
+    }
+    let all_in_turns = plan.cases.iter().all(|case| {
+        let mut timed = case.steps.iter().filter(|step| step.kind == "bench" || step.kind.starts_with("time-"));
+        case.disk.recipe().is_some() && timed.all(|step| step.turns.is_some())
+    });
+    if (on_device || !all_in_turns) && comparisons.iter().any(|one| one.claimed) {
+        findings.push(LOAD_CAVEAT.to_owned());
+    }
+    (findings, comparisons)
+}
+
+fn did(row: &Row, kind: &str) -> bool {
+    row.steps.iter().any(|step| step == kind)
+}
+
+fn figure(row: &Row, key: &str) -> Option<f64> {
+    row.figures.get(key).copied()
+}
+
+fn baseline_of<'a>(plan: &Plan, case: &Case, row: &Row, earlier: &[&'a Row], rows: &'a [Row]) -> Option<&'a Row> {
+    let named = case.steps.iter().filter(|step| step.state == row.state).find_map(|step| step.against.as_ref());
+    if let Some(state) = named {
+        return earlier.iter().copied().find(|other| other.state == *state);
+    }
+    let filesystem = |case: &Case| case.disk.recipe().map(|recipe| recipe.filesystem);
+    let before = || plan.cases.iter().take_while(|other| other.name != case.name);
+    let other_case = match &case.against {
+        Some(name) => plan.cases.iter().find(|other| other.name == *name),
+        None => before().find(|other| filesystem(other) == filesystem(case)).or_else(|| before().next()),
+    };
+    let other_case = other_case
+        .filter(|other| other.name != case.name && (plan.compares_cases || earlier.is_empty() && case.has_one_state()));
+    let same_state =
+        other_case.and_then(|other| rows.iter().find(|one| one.case == other.name && one.state == row.state));
+    // Passes are summed up by the defragmenter's verdict.
+    same_state.or(earlier.last().copied().filter(|_| !row.state.starts_with("pass ")))
+}
+
+fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_latency: bool) -> Option<String> {
+    let mut parts: Vec<String> = Vec::new();
+    parts.extend(figure(row, "space_saved").map(|share| format!("space saved is {}", format_percent(share))));
+    if figure(baseline, "files.fragmented_share").is_none() {
+        parts.extend(
+            figure(row, "files.fragmented_share")
+                .map(|share| format!("{} of files are fragmented", format_percent(share))),
+        );
+    }
+    if figure(baseline, "disk_estimate.relative_speed").is_none() {
+        let speed = figure(row, "disk_estimate.relative_speed").map(format_percent);
+        parts.extend(speed.map(|speed| format!("estimated hard-disk speed is {speed}")));
+    }
+    parts.extend(layout_changes(&baseline.figures, &row.figures));
+    parts.extend(latency_changes(baseline, row).filter(|_| with_latency));
+    let timings = rates::sentences(compared);
+    let caution = failed_attempts(baseline, row);
+    let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
+    let layout = if parts.is_empty() { String::new() } else { format!(" {}.", parts.join(", ")) };
+    (!parts.is_empty() || !timings.is_empty())
+        .then(|| format!("{}, against {against}:{layout}{timings}{caution}", row.label))
+}
+
+/// A caution for each of the two rows that holds changes of failed attempts which the other does not.
+fn failed_attempts(baseline: &Row, row: &Row) -> String {
+    let caution = |[one, other]: [&Row; 2]| {
+        let is_shared = |attempt: &String| one.case == other.case && other.failed_attempts.contains(attempt);
+        let own: Vec<&str> =
+            one.failed_attempts.iter().filter(|attempt| !is_shared(attempt)).map(String::as_str).collect();
+        (!own.is_empty()).then(|| {
+            format!(" Caution: {} includes the changes of a failed attempt at {}.", one.label, own.join(" and "))
+        })
+    };
+    [[row, baseline], [baseline, row]].into_iter().filter_map(caution).collect()
+}
+
+/// Latencies are single measurements, and the sentence says so.
+fn latency_changes(baseline: &Row, row: &Row) -> Option<String> {
+    let shown = |nanos: f64| Unit::Nanoseconds.format(nanos);
+    let change = |operation: &str| {
+        let key = format!("latency.{operation}.p99_ns");
+        Some(format!("{operation} {} to {}", shown(figure(baseline, &key)?), shown(figure(row, &key)?)))
+    };
+    let changes: Vec<String> = ["create", "append", "delete"].into_iter().filter_map(change).collect();
+    (!changes.is_empty()).then(|| format!("and in one run each, p99 latency went: {}", changes.join(", ")))
+}
+
+/// For a row that has nothing to be set against.
+fn description(row: &Row) -> Option<String> {
+    let share = format_percent(figure(row, "files.fragmented_share")?);
+    let score = figure(row, "free.score").map(|score| format!(", and the free-space score is {score:.1} (0 is best)"));
+    Some(format!("{}: {share} of files are fragmented{}.", row.label, score.unwrap_or_default()))
+}
+
+/// One for each run of passes. The first goes by its case's name, and later ones by their first row's.
+fn defragmenter_verdicts(own: &[&Row]) -> Vec<String> {
+    let starts = (1..own.len()).filter(|&index| did(own[index], "defragment") && !did(own[index - 1], "defragment"));
+    let verdict = |(earlier, start): (usize, usize)| {
+        let passes: Vec<&Row> = own[start..].iter().copied().take_while(|row| did(row, "defragment")).collect();
+        let name = if earlier == 0 { &own[start].case } else { &own[start].label };
+        defragmenter_verdict(name, own[start - 1], &passes)
+    };
+    starts.enumerate().filter_map(verdict).collect()
+}
+
+/// Whether the defragmenter mended the files, and what that did to free space.
+fn defragmenter_verdict(name: &str, before: &Row, passes: &[&Row]) -> Option<String> {
+    let after = *passes.last()?;
+    let both = |key: &str| Some([figure(before, key)?, figure(after, key)?]);
+    let [excess, excess_left] = both("files.mean_fragments")?.map(|mean| mean - 1.0);
+    let [share, share_left] = both("files.fragmented_share")?.map(format_percent);
+    let files = match 1.0 - excess_left / excess {
+        _ if excess < NOTABLE_EXCESS => "had next to no fragments to mend".to_owned(),
+        mended if mended >= NOTABLE_MENDING => format!("removed {:.0}% of the excess fragments", mended * 100.0),
+        0.0 => "left the number of fragments as it was".to_owned(),
+        mended if mended > -NOTABLE_MENDING => "hardly changed the number of fragments".to_owned(),
+        mended => format!("added {:.0}% to the excess fragments", -mended * 100.0),
+    };
+    let free_space = both("free.score").map(|[old, new]| {
+        let effect = match new - old {
+            change if change >= NOTABLE_SCORE => "more fragmented",
+            change if change <= -NOTABLE_SCORE => "less fragmented",
+            _ => "much as it was",
+        };
+        let extents = both("free.extents").map(|[old, new]| format!("; {old} extents to {new}"));
+        format!(" and left free space {effect} (score {old:.1} to {new:.1}{})", extents.unwrap_or_default())
+    });
+    let time = format_seconds(passes.iter().filter_map(|row| figure(row, "seconds")).sum());
+    let count = match passes[..] {
+        [.., previous, last] if figure(previous, "files.fragments") == figure(last, "files.fragments") => {
+            format!(" over {} passes, the last of which changed nothing", passes.len())
+        }
+        [_, _, ..] => format!(" over {} passes, and had not settled", passes.len()),
+        _ => String::new(),
+    };
+    Some(format!(
+        "{name}: the defragmenter {files} (files fragmented: {share} to {share_left}){}. It took {time}{count}.{}",
+        free_space.unwrap_or_default(),
+        failed_attempts(before, after)
+    ))
+}
+
+/// The real allocator beside the simulated ones.
+fn simulations(case: &Case, own: &[&Row], rows: &[Row]) -> Option<String> {
+    let number = |row: &Row, key: &str| figure(row, key).map(|value| Unit::Number.format(value));
+    let simulated = rows.iter().filter(|row| row.case == case.name);
+    let mut others: Vec<String> = simulated
+        .filter_map(|row| Some(format!("{} {}", row.state, number(row, "simulated.mean_fragments")?)))
+        .collect();
+    let real = own.iter().rev().find(|row| did(row, "age")).filter(|_| !others.is_empty())?;
+    others.extend(number(real, "predicted_fragments").map(|value| format!("the one-stream formula {value}")));
+    Some(format!(
+        "{}: {} fragments a file, beside {}.",
+        case.name,
+        number(real, "files.mean_fragments")?,
+        others.join(", ")
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(state: &str, step: &str, figures: &[(&str, f64)]) -> Row {
+        Row {
+            case: "ext4".to_owned(),
+            state: state.to_owned(),
+            label: format!("ext4 / {state}"),
+            steps: vec![step.to_owned()],
+            figures: figures.iter().map(|&(key, value)| (key.to_owned(), value)).collect(),
+            ..Row::default()
+        }
+    }
+
+    #[test]
+    fn the_defragmenters_verdict_weighs_files_against_free_space() {
+        let figures = |mean, share, score| {
+            [("files.mean_fragments", mean), ("files.fragmented_share", share), ("free.score", score), ("seconds", 2.0)]
+        };
+        let aged = row("aged", "age", &figures(3.0, 0.4, 30.0));
+        let mended = row("defragmented", "defragment", &figures(1.5, 0.1, 45.0));
+        let freed = row("freed", "free", &figures(1.4, 0.1, 10.0));
+        let again = row("defragmented 2", "defragment", &figures(1.2, 0.1, 10.0));
+        let verdicts = defragmenter_verdicts(&[&aged, &mended, &freed, &again]);
+        assert_eq!(
+            verdicts[0],
+            "ext4: the defragmenter removed 75% of the excess fragments (files fragmented: 40.0% to 10.0%) \
+             and left free space more fragmented (score 30.0 to 45.0). It took 2 s."
+        );
+        assert!(verdicts[1].starts_with("ext4 / defragmented 2: the defragmenter removed 50%"), "{verdicts:?}");
+    }
+}

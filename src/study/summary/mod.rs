@@ -1,0 +1,255 @@
+//! A study's results as one table: a row for each state of each case.
+
+mod findings;
+mod rates;
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::folder::{Folder, REPORT, SUMMARY_JSON};
+use super::run::treatment::Treated;
+use super::spec::columns::{RATES, rate_column};
+use super::spec::plan::{Case, Plan};
+use super::spec::step::Action;
+use super::spec::treatment::Treatment;
+use crate::age::{AgeBody, Round};
+use crate::base::units::format_bytes;
+use crate::bench::TestResult;
+use crate::compare::Input;
+use crate::report::{self, Lead};
+use crate::result::figures::{self, Figure, SECONDS, SPACE_SAVED, Values};
+use crate::result::{Code, Env, RunResult, Saved, Warning, Warnings};
+use crate::stats::summary::median;
+use rates::RateComparison;
+
+/// One timed test, with its repeats.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rate {
+    /// Its median is among the row's figures under this key.
+    pub key: String,
+    pub title: String,
+    pub mib_per_s: Vec<f64>,
+    /// Whether the repeats are independent, and their data came from the device.
+    pub comparable: bool,
+    /// The warnings that say that it did not.
+    #[serde(default)]
+    pub tainted_by: Vec<Code>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Row {
+    pub case: String,
+    pub state: String,
+    pub label: String,
+    /// The steps' `do`.
+    pub steps: Vec<String>,
+    /// The result files, from the study's folder.
+    pub results: Vec<String>,
+    pub digest: Option<String>,
+    #[serde(serialize_with = "figures::serialize_values")]
+    pub figures: Values,
+    pub rates: Vec<Rate>,
+    /// Such as `step 3 (command)`. The state includes what these changed before they failed.
+    #[serde(default)]
+    pub failed_attempts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StudyOptions {
+    pub study: String,
+    pub set: Vec<String>,
+    /// The study's TOML.
+    pub source: String,
+}
+
+impl StudyOptions {
+    pub fn of(plan: &Plan) -> Self {
+        Self { study: plan.source.name.clone(), set: plan.assignments.clone(), source: plan.source.text.clone() }
+    }
+}
+
+/// The body of a `study` result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub options: StudyOptions,
+    pub description: String,
+    /// Whether every step of every case is finished.
+    pub complete: bool,
+    pub findings: Vec<String>,
+    pub columns: Vec<Figure>,
+    pub rows: Vec<Row>,
+    pub comparisons: Vec<RateComparison>,
+}
+
+impl Summary {
+    pub fn title(&self) -> String {
+        let name = &self.options.study;
+        if self.description.is_empty() { name.clone() } else { format!("{name}: {}", self.description) }
+    }
+
+    /// The columns that `wanted` picks, and the rows that have any of them.
+    pub fn table(&self, wanted: impl Fn(&Figure) -> bool) -> Lead {
+        let columns: Vec<Figure> = self.columns.iter().filter(|column| wanted(column)).cloned().collect();
+        let rows = self.rows.iter().filter(|row| columns.iter().any(|column| column.value_in(&row.figures).is_some()));
+        let rows = rows.map(|row| (row.label.clone(), row.figures.clone())).collect();
+        Lead { findings: self.findings.clone(), columns, rows }
+    }
+}
+
+/// Reads every finished step's result, and saves the summary and the report beside them.
+pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Warnings) -> Result<RunResult<Summary>> {
+    let (mut rows, mut charted, mut complete) = (Vec::new(), Vec::new(), true);
+    let mut cautions = Vec::new();
+    let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
+    for case in &plan.cases {
+        let progress = folder.progress(case)?;
+        let finished = progress.finished.len();
+        complete &= finished >= case.steps.len();
+        for (index, step) in case.steps.iter().enumerate().take(finished) {
+            let path = folder.result(case, index);
+            if (step.unless_settled || step.turns.is_some()) && !path.exists() {
+                complete &= step.unless_settled;
+                continue;
+            }
+            let row = row_for(&mut rows, case, &step.state);
+            row.steps.push(step.kind.to_owned());
+            row.results.push(Folder::result_name(case, index));
+            let failed = progress.failed.iter().filter(|attempt| attempt.index <= index && step.kind != "simulate");
+            row.failed_attempts =
+                failed.map(|attempt| format!("step {} ({})", attempt.index + 1, attempt.kind)).collect();
+            let saved = Saved::read(&path)?;
+            for warning in row.take_in(&step.action, &saved)? {
+                // The report shows no treatment's result, and so none of its warnings.
+                if matches!(step.action, Action::Treat(_)) && warning.code.taints_rate() {
+                    cautions.push(format!("{}: {}.", row.label, warning.message));
+                }
+                match doubts.iter_mut().find(|(known, _)| known.code == warning.code) {
+                    Some((_, labels)) if labels.contains(&row.label) => {}
+                    Some((_, labels)) => labels.push(row.label.clone()),
+                    None => doubts.push((warning, vec![row.label.clone()])),
+                }
+            }
+            if !matches!(step.action, Action::Treat(_) | Action::Simulate(_)) {
+                charted.push((row.label.clone(), saved));
+            }
+        }
+    }
+    warnings.extend(doubts.into_iter().map(|(warning, labels)| {
+        let others = if labels.len() > 1 { format!(" and {} more", labels.len() - 1) } else { String::new() };
+        Warning::new(warning.code, format!("{}{others}: {}", labels[0], warning.message))
+    }));
+    for case in rows.chunk_by(|one, next| one.case == next.case) {
+        let first = case.iter().find(|row| !row.failed_attempts.is_empty());
+        let all = case.iter().flat_map(|row| &row.failed_attempts).map(String::as_str).unique().join(" and ");
+        warnings.extend(first.map(|row| {
+            let message = format!("{} and any later state include the changes of a failed attempt at {all}", row.label);
+            Warning::new(Code::FailedAttempt, message)
+        }));
+    }
+    let (mut findings, comparisons) = findings::draw(plan, &rows, on_device);
+    findings.extend(cautions);
+    if !complete {
+        findings.insert(0, "The study is not finished. This is what its finished steps show.".to_owned());
+    }
+    let options = StudyOptions::of(plan);
+    let columns = columns_of(plan, &rows);
+    let body =
+        Summary { options, description: plan.description.clone(), complete, findings, columns, rows, comparisons };
+    let result = RunResult { warnings, ..RunResult::new("study", Env::of_machine(), body) };
+    result.save(&folder.path.join(SUMMARY_JSON))?;
+    let page = report::page(&result.body.title(), &charted, Some(&result.body.table(|_| true)))?;
+    crate::base::outfile::replace(&folder.path.join(REPORT), page.as_bytes())?;
+    Ok(result)
+}
+
+fn row_for<'a>(rows: &'a mut Vec<Row>, case: &Case, state: &str) -> &'a mut Row {
+    let position = rows.iter().position(|row| row.case == case.name && row.state == state).unwrap_or_else(|| {
+        rows.push(Row { case: case.name.clone(), state: state.to_owned(), label: case.label(state), ..Row::default() });
+        rows.len() - 1
+    });
+    &mut rows[position]
+}
+
+/// The study's columns that any row has a figure for.
+fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Figure> {
+    let mut columns: Vec<Figure> = Vec::new();
+    for column in &plan.columns {
+        if column.key == RATES {
+            for Rate { key, title, .. } in rows.iter().flat_map(|row| &row.rates) {
+                if columns.iter().all(|known| known.key != *key) {
+                    columns.push(rate_column(key, title));
+                }
+            }
+        } else if rows.iter().any(|row| column.value_in(&row.figures).is_some()) {
+            columns.push(column.clone());
+        }
+    }
+    columns
+}
+
+impl Row {
+    /// Returns the result's warnings.
+    fn take_in(&mut self, action: &Action, saved: &Saved) -> Result<Warnings> {
+        if let Action::Treat(_) = action {
+            let result = saved.decode::<Treated>()?;
+            self.take_in_treatment(result.body, &result.warnings.codes().cloned().collect::<Vec<_>>());
+            return Ok(result.warnings);
+        }
+        let mut input = Input::from_saved(&self.label, saved)?;
+        match action {
+            Action::Age(_) => {
+                self.digest = input.digest;
+                // The write cost of the aged filesystem. One round depends on the last, so these are not repeats.
+                let rates = Round::write_rates(&saved.decode::<AgeBody>()?.body.history.rounds);
+                let late = rates[rates.len() / 2..].iter().map(|&(_, rate)| rate).collect();
+                self.add_rate("rounds", "writes of late rounds", late, None);
+            }
+            Action::Simulate(_) => input.figures.retain(|key, _| key.ends_with("_fragments")),
+            // The latencies in the table are the workload's, and not those of measuring it.
+            _ => input.figures.retain(|key, _| !key.starts_with("latency.")),
+        }
+        self.figures.extend(input.figures);
+        for test in &input.tests {
+            self.take_in_test(test, &input.tests);
+        }
+        Ok(input.warnings)
+    }
+
+    /// `warnings` is `None` for rates that are not independent repeats.
+    fn add_rate(&mut self, key: &str, title: &str, mib_per_s: Vec<f64>, warnings: Option<&[Code]>) {
+        let tainted_by: Vec<Code> = warnings.into_iter().flatten().filter(|code| code.taints_rate()).cloned().collect();
+        let comparable = warnings.is_some() && tainted_by.is_empty();
+        let key = format!("mib_per_s.{key}");
+        if let Some(median) = median(&mib_per_s) {
+            self.figures.insert(key.clone(), median);
+            self.rates.retain(|rate| rate.key != key);
+            self.rates.push(Rate { key, title: title.to_owned(), mib_per_s, comparable, tainted_by });
+        }
+    }
+
+    fn take_in_test(&mut self, test: &TestResult, all: &[TestResult]) {
+        let name = test.test.name();
+        let title = match test.size {
+            _ if all.iter().any(|other| other.block != test.block) => test.title(),
+            Some(size) => format!("{name} {}", format_bytes(size)),
+            None => format!("{name} read"),
+        };
+        let key = format!("{name}.{}.{}", test.size.map_or("all".to_owned(), |size| size.to_string()), test.block);
+        self.add_rate(&key, &title, test.mib_per_s.clone(), Some(&test.warnings));
+    }
+
+    fn take_in_treatment(&mut self, treated: Treated, warnings: &[Code]) {
+        self.figures.extend(treated.space_saved.map(|share| (SPACE_SAVED.to_owned(), share)));
+        match treated.options {
+            Treatment::TimeFileCopy { size, .. } => {
+                let (key, title) = (format!("file-copy.{size}"), format!("copy {}", format_bytes(size)));
+                self.add_rate(&key, &title, treated.mib_per_s, Some(warnings));
+            }
+            Treatment::TimeTreeCopy { .. } => {
+                self.add_rate("tree-copy", "tree copy", treated.mib_per_s, Some(warnings))
+            }
+            _ => *self.figures.entry(SECONDS.to_owned()).or_default() += treated.seconds,
+        }
+    }
+}

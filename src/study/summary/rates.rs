@@ -1,0 +1,184 @@
+//! Whether two rows differ in speed, with all their timed tests judged together.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Rate, Row};
+use crate::compare::Difference;
+use crate::stats::{self, SIGNIFICANCE};
+
+/// With this many repeats, the least p-value is far below what any number of tests asks for.
+const AMPLE_REPEATS: usize = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RateComparison {
+    pub baseline: String,
+    pub other: String,
+    pub key: String,
+    pub title: String,
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// Whether the verdict stands after Holm's correction over the tests of these two rows.
+    pub claimed: bool,
+    /// How many repeats it would take, if with these no outcome of this test could have been claimed.
+    pub repeats_needed: Option<usize>,
+}
+
+pub fn compare(baseline: &Row, row: &Row) -> Vec<RateComparison> {
+    let has_repeats = |rate: &&Rate| rate.comparable || !rate.tainted_by.is_empty();
+    let (mut compared, unjudged): (Vec<RateComparison>, Vec<_>) = (row.rates.iter().filter(has_repeats))
+        .filter_map(|rate| {
+            let old = baseline.rates.iter().filter(has_repeats).find(|old| old.key == rate.key)?;
+            let tainted_by = old.tainted_by.iter().chain(&rate.tainted_by);
+            Some(RateComparison {
+                baseline: baseline.label.clone(),
+                other: row.label.clone(),
+                key: rate.key.clone(),
+                title: rate.title.clone(),
+                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s, tainted_by),
+                claimed: false,
+                repeats_needed: None,
+            })
+        })
+        .partition(|one| one.difference.tainted_by.is_empty());
+    // With ties, the normal approximation can go below what so few repeats allow.
+    let least: Vec<f64> = compared.iter().map(|one| least_p(one.difference.repeats)).collect();
+    let p_values: Vec<f64> = compared
+        .iter()
+        .zip(&least)
+        .map(|(one, least)| one.difference.mann_whitney_p.unwrap_or(1.0).max(*least))
+        .collect();
+    for (index, (one, stands)) in compared.iter_mut().zip(holm(&p_values)).enumerate() {
+        one.claimed = stands && one.difference.claim().is_some();
+        let mut at_best = p_values.clone();
+        at_best[index] = least[index];
+        let [a, b] = one.difference.repeats;
+        one.repeats_needed = (!holm(&at_best)[index]).then(|| repeats_for(p_values.len(), a.min(b) + 1));
+    }
+    compared.extend(unjudged);
+    compared
+}
+
+/// Which p-values stay significant when they are judged together.
+fn holm(p_values: &[f64]) -> Vec<bool> {
+    let mut rising = p_values.to_vec();
+    rising.sort_by(f64::total_cmp);
+    let first_failure = (0..rising.len()).find(|&rank| rising[rank] * (rising.len() - rank) as f64 >= SIGNIFICANCE);
+    p_values.iter().map(|&p| first_failure.is_none_or(|rank| p < rising[rank])).collect()
+}
+
+/// The p-value of samples of these sizes that do not overlap.
+fn least_p(repeats: [usize; 2]) -> f64 {
+    let [a, b] = repeats.map(|count| count.min(AMPLE_REPEATS));
+    let values: Vec<f64> = (0..a + b).map(|value| value as f64).collect();
+    stats::mann_whitney_p(&values[..a], &values[a..]).unwrap_or(1.0)
+}
+
+/// The fewest repeats, from `least` up, with which any one of so many tests can be claimed.
+fn repeats_for(tests: usize, least: usize) -> usize {
+    (least..AMPLE_REPEATS).find(|&count| least_p([count; 2]) * (tests as f64) < SIGNIFICANCE).unwrap_or(AMPLE_REPEATS)
+}
+
+/// Each sentence starts with a space.
+pub fn sentences(all: &[RateComparison]) -> String {
+    let (compared, tainted) = all.split_at(all.partition_point(|one| one.difference.tainted_by.is_empty()));
+    let unjudged =
+        tainted.iter().filter_map(|one| Some(format!(" For {}, {}.", one.title, one.difference.unjudged()?))).join("");
+    let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
+        .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
+        .collect();
+    let open: Vec<&RateComparison> = compared.iter().filter(|one| one.repeats_needed.is_some()).collect();
+    let judged = match (claims.len(), compared.len() - claims.len() - open.len()) {
+        (0, 0) => String::new(),
+        (0, _) if open.is_empty() => " No difference in speed was shown.".to_owned(),
+        (0, rest) => format!(" No difference in speed was shown in {rest} of the tests."),
+        (_, 0) => format!(" Timed: {}.", claims.join(", ")),
+        (_, rest) => format!(" Timed: {}; no difference was shown in {rest} more.", claims.join(", ")),
+    };
+    judged + &too_few_repeats(&open, compared.len()).unwrap_or_default() + &unjudged
+}
+
+fn too_few_repeats(open: &[&RateComparison], tests: usize) -> Option<String> {
+    let needed = open.iter().filter_map(|one| one.repeats_needed).max()?;
+    let had = open.iter().flat_map(|one| one.difference.repeats).min()?;
+    let had = if had == 1 { "1 repeat is".to_owned() } else { format!("{had} repeats are") };
+    let which = match (open.len(), tests) {
+        (_, 1) => "speed".to_owned(),
+        (some, all) if some == all => format!("{all} tests together"),
+        (some, all) => format!("{some} of the {all} tests"),
+    };
+    let mut ratios: Vec<(f64, &str)> =
+        open.iter().filter_map(|one| Some((one.difference.ratio?, one.title.as_str()))).collect();
+    ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let shown = |&(ratio, title): &(f64, &str)| format!("{ratio:.*}x ({title})", if ratio < 0.1 { 3 } else { 2 });
+    let observed = match &ratios[..] {
+        [] => String::new(),
+        [only] => format!(" Unconfirmed, the median rate was {}.", shown(only)),
+        [low, .., high] => format!(" Unconfirmed, the median rates were from {} to {}.", shown(low), shown(high)),
+    };
+    Some(format!(" {had} too few to judge {which}: it takes {needed} repeats, or turns.{observed}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::result::Code;
+    use crate::study::{BUILT_IN, Source, spec::file::Document, spec::file::text_of};
+
+    /// The first test runs at `share` of its earlier rate, and the others as before.
+    fn said(tests: usize, repeats: usize, share: f64, comparable: bool) -> String {
+        let row = |share: f64, offset: f64| {
+            let rate = |test: usize| Rate {
+                key: test.to_string(),
+                title: format!("read {test}"),
+                mib_per_s: (0..repeats)
+                    .map(|repeat| (1000.0 + repeat as f64 + offset) * if test == 0 { share } else { 1.0 })
+                    .collect(),
+                comparable,
+                tainted_by: if comparable { Vec::new() } else { vec![Code::ReadsCached] },
+            };
+            Row { rates: (0..tests).map(rate).collect(), ..Row::default() }
+        };
+        sentences(&compare(&row(1.0, 0.0), &row(share, 0.01)))
+    }
+
+    #[test]
+    fn holm_stops_at_the_first_p_value_that_fails() {
+        // 0.005 × 4 and 0.01 × 3 pass, 0.03 × 2 fails, and so 0.04 is not asked.
+        assert_eq!(holm(&[0.04, 0.01, 0.005, 0.03]), [false, true, true, false]);
+        assert_eq!(holm(&[0.04, 0.02]), [true, true]);
+    }
+
+    #[test]
+    fn a_slowdown_is_claimed_only_if_it_stands_among_its_neighbours_and_came_from_the_device() {
+        assert_eq!(said(1, 4, 0.5, true), " Timed: read 0 is 50% slower.");
+        assert_eq!(said(6, 5, 0.5, true), " Timed: read 0 is 50% slower; no difference was shown in 5 more.");
+        assert_eq!(said(6, 5, 1.0, true), " No difference in speed was shown.");
+        assert_eq!(
+            said(1, 4, 0.5, false),
+            " For read 0, the ratio is 0.50, with no verdict, as a rate was not the device's (reads_cached)."
+        );
+    }
+
+    #[test]
+    fn repeats_that_could_show_nothing_are_called_too_few() {
+        // Five repeats give p = 0.0079 at best, which does not stand as one of seven or more.
+        assert_eq!(
+            said(8, 5, 0.02, true),
+            " 5 repeats are too few to judge 8 tests together: it takes 6 repeats, or turns. \
+             Unconfirmed, the median rates were from 0.020x (read 0) to 1.00x (read 7)."
+        );
+        assert!(said(8, 6, 0.02, true).starts_with(" Timed: read 0 is 98% slower"));
+        assert!(said(1, 3, 0.5, true).starts_with(" 3 repeats are too few to judge speed: it takes 4"));
+    }
+
+    #[test]
+    fn the_built_in_studies_have_turns_enough_for_far_more_tests_than_they_run() {
+        let turns = |&(name, _): &(&str, &str)| {
+            let document = Document::parse(&Source::find(name.as_ref()).unwrap()).unwrap();
+            document.matrix.get("turns").map(|turns| text_of(turns).unwrap().parse::<usize>().unwrap())
+        };
+        let fewest = BUILT_IN.iter().filter_map(turns).min().unwrap();
+        assert_eq!(repeats_for(50, fewest), fewest);
+    }
+}

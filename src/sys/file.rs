@@ -1,0 +1,95 @@
+//! What an open file can be asked or told, beyond what std and nix offer.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{Whence, lseek};
+use rustix::fs::{AtFlags, IFlags, StatxAttributes, StatxFlags, XattrFlags, ioctl_getflags, ioctl_setflags, statx};
+
+use super::{ioctl, to_nix};
+
+/// A file with no name, which cannot land on the filesystem being measured.
+pub fn in_memory(content: &[u8]) -> std::io::Result<File> {
+    let mut file = File::from(memfd_create(c"fsage", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// `None` if there is only a hole from `offset` on.
+pub fn next_data(file: impl AsFd, offset: u64) -> nix::Result<Option<u64>> {
+    match lseek(file, offset as i64, Whence::SeekData) {
+        Err(Errno::ENXIO) => Ok(None),
+        found => Ok(Some(found? as u64)),
+    }
+}
+
+pub fn next_hole(file: impl AsFd, offset: u64) -> nix::Result<u64> {
+    lseek(file, offset as i64, Whence::SeekHole).map(|hole| hole as u64)
+}
+
+/// Zero where the kernel does not say.
+pub fn mount_id(file: impl AsFd) -> u64 {
+    statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map_or(0, |stat| stat.stx_mnt_id)
+}
+
+pub fn is_mount_point(file: impl AsFd) -> bool {
+    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    stat.is_ok_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// What O_DIRECT needs. Zero says that direct I/O on this file goes through the cache.
+pub fn stated_alignment(file: impl AsFd) -> Option<u64> {
+    let stat = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+    (stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0)
+        .then(|| stat.stx_dio_offset_align.max(stat.stx_dio_mem_align).into())
+}
+
+pub fn set_xattr(path: &Path, name: &str, value: &[u8]) -> nix::Result<()> {
+    rustix::fs::setxattr(path, name, value, XattrFlags::empty()).map_err(to_nix)
+}
+
+pub fn has_xattr(path: &Path, name: &str, value: &[u8]) -> bool {
+    let mut found = vec![0; value.len()];
+    rustix::fs::getxattr(path, name, &mut found[..]) == Ok(value.len()) && found == value
+}
+
+/// Starts writing a file's dirty pages, which allocates its blocks with no device flush.
+pub fn start_writeback(file: impl AsFd) -> nix::Result<()> {
+    // SAFETY: the call takes no pointers, and the descriptor is borrowed and so open.
+    let status = unsafe { libc::sync_file_range(file.as_fd().as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    Errno::result(status).map(drop)
+}
+
+/// Discards the free space of the filesystem that holds `file`.
+pub fn trim(file: impl AsFd) -> nix::Result<()> {
+    let mut start_length_minimum: [u64; 3] = [0, u64::MAX, 0];
+    // SAFETY: FITRIM reads and writes a `struct fstrim_range`, which is three u64.
+    unsafe { ioctl(file, linux_raw_sys::ioctl::FITRIM, &mut start_length_minimum) }.map(drop)
+}
+
+/// The attributes that change how files are stored, in `chattr`'s letters.
+pub fn attributes(file: impl AsFd) -> nix::Result<String> {
+    const LETTERS: [(u32, char); 8] = [
+        (0x4, 'c'),
+        (0x8, 'S'),
+        (0x80, 'A'),
+        (0x400, 'm'),
+        (0x4000, 'j'),
+        (0x1_0000, 'D'),
+        (0x80_0000, 'C'),
+        (0x200_0000, 'x'),
+    ];
+    let flags = ioctl_getflags(file).map_err(to_nix)?.bits();
+    Ok(LETTERS.into_iter().filter(|(bit, _)| flags & bit != 0).map(|(_, letter)| letter).collect())
+}
+
+/// `chattr +C`, on a file that is still empty.
+pub fn stop_copy_on_write(file: impl AsFd) -> nix::Result<()> {
+    ioctl_getflags(&file).and_then(|flags| ioctl_setflags(&file, flags | IFlags::NOCOW)).map_err(to_nix)
+}

@@ -1,0 +1,122 @@
+//! The mount table of this thread's namespace.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+
+use nix::sys::stat::{major, minor};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub id: u64,
+    /// Major and minor as the table gives them, which on Btrfs name no device.
+    pub numbers: (u64, u64),
+    pub point: PathBuf,
+    /// False for a bind mount of a folder, or a Btrfs subvolume.
+    pub shows_whole_filesystem: bool,
+    pub filesystem: String,
+    pub source: PathBuf,
+    /// The mount's options, then the superblock's.
+    pub options: String,
+}
+
+/// Empty where /proc is not mounted.
+pub fn all() -> Vec<Mount> {
+    let table = std::fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
+    table.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+}
+
+/// The mount that holds an open file.
+pub fn containing(file: impl AsFd) -> Option<Mount> {
+    let info = std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
+    let id: u64 = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
+    all().into_iter().find(|mount| mount.id == id)
+}
+
+/// Mounts tracefs where nobody else sees it, and else uses the system's mount.
+pub fn open_tracefs() -> std::io::Result<OwnedFd> {
+    let detached = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
+        fsconfig_create(&context)?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+    });
+    detached.or_else(|_| std::fs::File::open("/sys/kernel/tracing").map(OwnedFd::from))
+}
+
+impl Mount {
+    /// Major and minor of the block device underneath, if there is one.
+    pub fn block_device(&self) -> Option<(u64, u64)> {
+        if self.numbers.0 != 0 {
+            return Some(self.numbers);
+        }
+        let node = self
+            .source
+            .metadata()
+            .ok()
+            .filter(|node| self.source.is_absolute() && node.file_type().is_block_device())?;
+        Some((major(node.rdev()), minor(node.rdev())))
+    }
+
+    /// The block device's folder in sysfs.
+    pub fn sysfs(&self) -> Option<PathBuf> {
+        let (major, minor) = self.block_device()?;
+        PathBuf::from(format!("/sys/dev/block/{major}:{minor}")).canonicalize().ok()
+    }
+}
+
+pub fn parse_line(line: &[u8]) -> Option<Mount> {
+    let fields: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
+    let separator = fields.iter().position(|field| field == b"-")?;
+    let text = |index: usize| Some(String::from_utf8_lossy(fields.get(index)?).into_owned());
+    let numbers = text(2)?;
+    let (major, minor) = numbers.split_once(':')?;
+    let mut options = text(5)?;
+    for option in text(separator + 3)?.split(',') {
+        if !options.split(',').any(|known| known == option) {
+            options = format!("{options},{option}");
+        }
+    }
+    Some(Mount {
+        id: text(0)?.parse().ok()?,
+        numbers: (major.parse().ok()?, minor.parse().ok()?),
+        point: unescape(fields.get(4)?),
+        shows_whole_filesystem: text(3)? == "/",
+        filesystem: text(separator + 1)?,
+        source: unescape(fields.get(separator + 2)?),
+        options,
+    })
+}
+
+/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    loop {
+        field = match field {
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
+                bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(bytes).into(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_line_with_optional_fields_and_escapes() {
+        let mount =
+            parse_line(br"36 35 7:3 / /mnt/my\040disk rw,noatime shared:1 - ext4 /dev/loop3 rw,data=journal").unwrap();
+        assert_eq!((mount.id, mount.numbers), (36, (7, 3)));
+        assert_eq!(mount.point, PathBuf::from("/mnt/my disk"));
+        assert_eq!((mount.filesystem.as_str(), mount.options.as_str()), ("ext4", "rw,noatime,data=journal"));
+    }
+}

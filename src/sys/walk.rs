@@ -1,0 +1,315 @@
+//! Walks a tree of any depth through directory handles, following no symlink.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use nix::NixPath;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+pub use rustix::fs::FileType;
+use rustix::fs::RawDir;
+
+use super::to_nix;
+
+/// Deeper ancestors are closed, and found again through `..`.
+const OPEN_LEVELS: usize = 4;
+/// A walk holds about this many names of a directory at once, however large it is.
+const NAMES_AT_ONCE: usize = 16 * 1024;
+
+/// Opens for reading without touching the access time, where that is allowed.
+pub fn open_quietly<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFlag) -> nix::Result<OwnedFd> {
+    let flags = flags | OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW | OFlag::O_NOCTTY;
+    match openat(&parent, name, flags | OFlag::O_NOATIME, Mode::empty()) {
+        Err(Errno::EPERM) => openat(&parent, name, flags, Mode::empty()),
+        opened => opened,
+    }
+}
+
+pub fn open_directory<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::Result<OwnedFd> {
+    open_quietly(parent, name, OFlag::O_DIRECTORY)
+}
+
+pub struct Listed {
+    pub name: CString,
+    pub inode: u64,
+    pub kind: FileType,
+}
+
+/// A directory's entries in the order that the filesystem gives them.
+pub fn list(directory: impl AsFd) -> nix::Result<Vec<Listed>> {
+    rustix::fs::seek(&directory, rustix::fs::SeekFrom::Start(0)).map_err(to_nix)?;
+    list_more(directory, usize::MAX)
+}
+
+/// Reads on from where the handle stands. Fewer than `wanted` means that the end was reached.
+fn list_more(directory: impl AsFd, wanted: usize) -> nix::Result<Vec<Listed>> {
+    let mut buffer = [std::mem::MaybeUninit::<u8>::uninit(); 32 * 1024];
+    let mut reader = RawDir::new(&directory, &mut buffer);
+    let mut entries = Vec::new();
+    while entries.len() < wanted || !reader.is_buffer_empty() {
+        let Some(entry) = reader.next() else { break };
+        let entry = entry.map_err(to_nix)?;
+        let name = entry.file_name();
+        if name == c"." || name == c".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+            kind => kind,
+        };
+        entries.push(Listed { name: name.to_owned(), inode: entry.ino(), kind });
+    }
+    Ok(entries)
+}
+
+/// A name in the tree.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub parent: BorrowedFd<'a>,
+    pub name: &'a CStr,
+    /// As the directory lists it.
+    pub inode: u64,
+    /// From the root of the walk.
+    pub path: &'a [u8],
+    /// Directories between the root and this entry.
+    pub depth: usize,
+}
+
+impl Entry<'_> {
+    pub fn stat(&self) -> nix::Result<FileStat> {
+        fstatat(self.parent, self.name, AtFlags::AT_SYMLINK_NOFOLLOW)
+    }
+
+    pub fn shown(&self) -> String {
+        crate::base::text::printable(&crate::base::text::encode_with(self.path, |_| false))
+    }
+}
+
+pub enum Event<'a> {
+    /// Anything but a directory.
+    Leaf(Entry<'a>, FileType),
+    /// Comes before everything inside a directory.
+    Enter,
+    /// Comes after everything inside the directory.
+    Leave(Entry<'a>),
+    /// Another mount or subvolume, which is not entered.
+    Elsewhere(Entry<'a>),
+    Unreadable(Entry<'a>, Errno),
+}
+
+/// Tells a bind mount of the same filesystem from a plain directory too.
+fn place_of(directory: impl AsFd) -> nix::Result<(u64, u64)> {
+    Ok((fstat(&directory)?.st_dev, super::file::mount_id(&directory)))
+}
+
+/// A visitor that also chooses where the walk goes.
+pub trait Guide {
+    fn visit(&mut self, event: Event<'_>) -> Result<()>;
+
+    /// Whether to pass over a name, and all below it, without opening it.
+    fn skips(&mut self, _entry: Entry<'_>) -> bool {
+        false
+    }
+
+    /// Whether to enter another mount or subvolume.
+    fn crosses_into(&mut self, _directory: BorrowedFd<'_>) -> bool {
+        false
+    }
+}
+
+struct StayHome<Visit>(Visit);
+
+impl<Visit: FnMut(Event<'_>) -> Result<()>> Guide for StayHome<Visit> {
+    fn visit(&mut self, event: Event<'_>) -> Result<()> {
+        self.0(event)
+    }
+}
+
+struct Level {
+    handle: Option<OwnedFd>,
+    inode: u64,
+    place: (u64, u64),
+    name: CString,
+    path_length: usize,
+    unvisited: std::vec::IntoIter<Listed>,
+    fully_listed: bool,
+}
+
+impl Level {
+    fn open(handle: OwnedFd, place: (u64, u64), name: CString, path_length: usize) -> nix::Result<Self> {
+        let names = list_more(&handle, NAMES_AT_ONCE)?;
+        Ok(Self {
+            inode: fstat(&handle)?.st_ino,
+            handle: Some(handle),
+            place,
+            name,
+            path_length,
+            fully_listed: names.len() < NAMES_AT_ONCE,
+            unvisited: names.into_iter(),
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<Listed>> {
+        if self.unvisited.len() == 0 && !self.fully_listed {
+            let names = match list_more(self.handle()?, NAMES_AT_ONCE) {
+                // The directory was removed meanwhile, so nothing is left in it.
+                Err(Errno::ENOENT) => Vec::new(),
+                names => names.context("cannot list the rest of a directory")?,
+            };
+            self.fully_listed = names.len() < NAMES_AT_ONCE;
+            self.unvisited = names.into_iter();
+        }
+        Ok(self.unvisited.next())
+    }
+
+    fn handle(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.handle.as_ref().context("the walk lost its place")?.as_fd())
+    }
+
+    fn reopen_from(&mut self, child: &Self) -> Result<()> {
+        if self.handle.is_none() {
+            let handle = open_directory(child.handle()?, c"..")?;
+            anyhow::ensure!(fstat(&handle)?.st_ino == self.inode, "a directory was moved during the walk");
+            self.handle = Some(handle);
+        }
+        Ok(())
+    }
+}
+
+/// Visits everything below `root`, depth first, in directory order.
+pub fn walk(root: impl AsFd, visit: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
+    walk_guided(root, &mut StayHome(visit))
+}
+
+pub fn walk_guided(root: impl AsFd, guide: &mut impl Guide) -> Result<()> {
+    let mut path: Vec<u8> = Vec::new();
+    let mut ancestors: Vec<Level> = Vec::new();
+    let mut level = Level::open(open_directory(&root, c".")?, place_of(&root)?, CString::default(), 0)?;
+    loop {
+        path.truncate(level.path_length);
+        let Some(listed) = level.next()? else {
+            let Some(mut parent) = ancestors.pop() else { return Ok(()) };
+            parent.reopen_from(&level)?;
+            guide.visit(Event::Leave(Entry {
+                parent: parent.handle()?,
+                name: &level.name,
+                inode: level.inode,
+                path: &path,
+                depth: ancestors.len(),
+            }))?;
+            level = parent;
+            continue;
+        };
+        if !path.is_empty() {
+            path.push(b'/');
+        }
+        path.extend_from_slice(listed.name.to_bytes());
+        let entry = Entry {
+            parent: level.handle()?,
+            name: &listed.name,
+            inode: listed.inode,
+            path: &path,
+            depth: ancestors.len(),
+        };
+        if guide.skips(entry) {
+            continue;
+        }
+        if listed.kind != FileType::Directory {
+            guide.visit(Event::Leaf(entry, listed.kind))?;
+            continue;
+        }
+        let opened = open_directory(entry.parent, entry.name).and_then(|handle| {
+            let place = place_of(&handle)?;
+            let enters = place == level.place || guide.crosses_into(handle.as_fd());
+            enters.then(|| Level::open(handle, place, listed.name.clone(), path.len())).transpose()
+        });
+        match opened {
+            Err(errno) => guide.visit(Event::Unreadable(entry, errno))?,
+            Ok(None) => guide.visit(Event::Elsewhere(entry))?,
+            Ok(Some(child)) => {
+                guide.visit(Event::Enter)?;
+                // `..` cannot be looked up from a directory that may be read but not searched.
+                if ancestors.len() >= OPEN_LEVELS
+                    && level.fully_listed
+                    && fstatat(child.handle()?, c"..", AtFlags::empty()).is_ok()
+                {
+                    level.handle = None;
+                }
+                ancestors.push(std::mem::replace(&mut level, child));
+            }
+        }
+    }
+}
+
+/// Removes the directory `name` and all below it. Returns how many files went.
+pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u64> {
+    remove_tree_while(parent, name, || Ok(()))
+}
+
+/// The same, ending early if `go_on` fails.
+pub fn remove_tree_while<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, go_on: fn() -> Result<()>) -> Result<u64> {
+    let mut files: u64 = 0;
+    walk(open_directory(&parent, name)?, |event| {
+        go_on()?;
+        let (entry, removed) = match event {
+            Event::Enter => return Ok(()),
+            Event::Leaf(entry, _) => {
+                files += 1;
+                (entry, unlinkat(entry.parent, entry.name, UnlinkatFlags::NoRemoveDir))
+            }
+            Event::Leave(entry) => (entry, unlinkat(entry.parent, entry.name, UnlinkatFlags::RemoveDir)),
+            Event::Elsewhere(entry) => {
+                anyhow::bail!("{} is another mount or subvolume, so it was left alone", entry.shown())
+            }
+            Event::Unreadable(entry, errno) => (entry, Err(errno)),
+        };
+        removed.with_context(|| format!("cannot remove {}", entry.shown()))
+    })?;
+    unlinkat(parent, name, UnlinkatFlags::RemoveDir)?;
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_larger_than_one_listing_is_walked_whole_and_in_order() {
+        let scratch = tempfile::tempdir().unwrap();
+        let first = scratch.path().join("first");
+        std::fs::write(&first, "").unwrap();
+        for number in 0..NAMES_AT_ONCE + 3000 {
+            std::fs::hard_link(&first, scratch.path().join(number.to_string())).unwrap();
+        }
+        let root = std::fs::File::open(scratch.path()).unwrap();
+        let mut names = Vec::new();
+        walk(&root, |event| {
+            if let Event::Leaf(entry, _) = event {
+                names.push(entry.name.to_owned());
+            }
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(names.len(), NAMES_AT_ONCE + 3001);
+        assert!(names.iter().eq(list(&root).unwrap().iter().map(|listed| &listed.name)));
+    }
+
+    #[test]
+    fn removes_a_tree_deeper_than_any_path_and_spares_what_links_point_to() {
+        let scratch = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(scratch.path().join("kept/inner")).unwrap();
+        let root = std::fs::File::open(scratch.path()).unwrap();
+        let mut deepest = open_directory(&root, c".").unwrap();
+        for _ in 0..1500 {
+            nix::sys::stat::mkdirat(&deepest, c"deep", Mode::S_IRWXU).unwrap();
+            deepest = open_directory(&deepest, c"deep").unwrap();
+            nix::unistd::symlinkat(&scratch.path().join("kept"), &deepest, c"link").unwrap();
+        }
+        assert_eq!(remove_tree(&root, c"deep").unwrap(), 1500);
+        assert!(scratch.path().join("kept/inner").is_dir() && !scratch.path().join("deep").exists());
+    }
+}

@@ -1,0 +1,312 @@
+//! A weighted mix of operations, after fs-drift. Each is aimed at a file that exists.
+
+mod files;
+mod spec;
+
+use anyhow::{Context, Result};
+
+use super::rounds::Goal;
+use super::sizes::{MOST_FILES, Scaling};
+use crate::base::keys::Keys;
+use crate::base::units::{KIB, format_count};
+use crate::plan::{
+    BLOCK, Budget, Dice, Effect, Findings, Holding, Kind, Ledger, Op, Planner, Seed, Style, Weighted, Workload,
+};
+use crate::result::Code;
+use files::{File, Files, Name};
+pub use spec::MIX;
+use spec::{FileSizes, Spec};
+
+const NATURAL_CAPACITIES: u64 = 10;
+/// No one write takes more of the budget than one part in this many.
+const FEWEST_FILES: u64 = 20;
+/// ext4 makes an inode for each 16 KiB, so `auto` stays clear of its last.
+const BYTES_A_FILE: u64 = 20 * KIB;
+/// Far below any filesystem's limit.
+const MOST_LINKS: u64 = 1000;
+
+pub fn read(keys: &mut Keys) -> Result<Box<dyn Workload>> {
+    Ok(Box::new(Spec::read(keys)?))
+}
+
+struct Drift<'a> {
+    spec: &'a Spec,
+    budget: Budget,
+    sizes: FileSizes,
+    largest: u64,
+    /// Every offset and length is a multiple of this.
+    alignment: u64,
+    scaling: Scaling,
+    mix: Weighted,
+    files: Files,
+    symlinks: Vec<Name>,
+    /// Files, hard links and symlinks.
+    names: u64,
+    most_names: u64,
+    ran_out_of_names: bool,
+    /// A mix with no creates is given a full tree to work on.
+    needs_filling: bool,
+    dice: Draws,
+    path: Vec<u8>,
+    other_path: Vec<u8>,
+}
+
+struct Draws {
+    kind: Dice,
+    size: Dice,
+    range: Dice,
+    sync: Dice,
+    victim: Dice,
+}
+
+impl Workload for Spec {
+    fn planner(&self, budget: Budget, seed: Seed) -> Result<Box<dyn Planner + '_>> {
+        let mut scaling = Scaling::default();
+        let alignment = if self.direct { BLOCK } else { 1 };
+        let largest = budget.largest_of(FEWEST_FILES, self.directories())?.next_multiple_of(alignment);
+        let sizes = match self.sizes {
+            FileSizes::Uniform(sizes) => FileSizes::Uniform(sizes.at_most(largest, &mut scaling)),
+            log_normal => log_normal,
+        };
+        let most_names = self.most_files.unwrap_or((budget.capacity / BYTES_A_FILE).clamp(FEWEST_FILES, MOST_FILES));
+        Ok(Box::new(Drift {
+            spec: self,
+            budget,
+            sizes,
+            largest,
+            alignment,
+            scaling,
+            mix: Weighted::new(&self.weights).context("no operation has any weight")?,
+            files: Files::new(self, most_names, seed.dice("file")),
+            symlinks: Vec::new(),
+            names: 0,
+            most_names,
+            ran_out_of_names: false,
+            needs_filling: self.weights[0] == 0.0,
+            dice: Draws {
+                kind: seed.dice("kind"),
+                size: seed.dice("size"),
+                range: seed.dice("range"),
+                sync: seed.dice("sync"),
+                victim: seed.dice("victim"),
+            },
+            path: Vec::new(),
+            other_path: Vec::new(),
+        }))
+    }
+
+    fn style(&self) -> Style {
+        let record_size = self.records.high.next_multiple_of(if self.direct { BLOCK } else { 1 });
+        Style { ordered: false, record_size: Some(record_size), direct: self.direct }
+    }
+}
+
+impl Drift<'_> {
+    fn draw_size(&mut self) -> u64 {
+        let size = match self.sizes {
+            FileSizes::Uniform(sizes) => sizes.draw(&mut self.dice.size),
+            FileSizes::LogNormal { mu, sigma, cap } => {
+                (libm::exp(mu + sigma * self.dice.size.gaussian()) as u64).min(cap)
+            }
+        };
+        size.clamp(1, self.largest).next_multiple_of(self.alignment)
+    }
+
+    /// The offset and length of one record. It lies within the file, unless the file is shorter than it.
+    fn draw_record(&mut self, size: u64, alignment: u64) -> (u64, u64) {
+        let length = self.spec.records.draw(&mut self.dice.range).min(self.largest).next_multiple_of(alignment);
+        (self.dice.range.between(0, size.saturating_sub(length) / alignment) * alignment, length)
+    }
+
+    /// Removes one name of a file, its own last.
+    fn unlink(&mut self, index: usize, ledger: &mut Ledger<'_>) -> Result<()> {
+        let file = *self.files.get(index);
+        if file.links > 0 {
+            self.files.spell_link(&file, file.links, &mut self.path);
+            ledger.touch(Kind::Delete, &self.path)?;
+            self.files.get(index).links -= 1;
+        } else {
+            self.files.spell("f", file.name, &mut self.path);
+            ledger.delete(&self.path, file.size)?;
+            self.files.remove(index);
+        }
+        self.names -= 1;
+        Ok(())
+    }
+
+    /// Deletes a symlink as often as their share of the tree says, or else a name of `file` or of any file.
+    fn delete(&mut self, file: Option<usize>, ledger: &mut Ledger<'_>) -> Result<()> {
+        let victim = self.dice.victim.index(self.symlinks.len() + self.files.count());
+        if let Some(any_file) = victim.checked_sub(self.symlinks.len()) {
+            return self.unlink(file.unwrap_or(any_file), ledger);
+        }
+        self.files.spell("s", self.symlinks[victim], &mut self.path);
+        ledger.push(Op::new(Kind::Delete, &self.path), Effect::removes(Holding::Symlink))?;
+        self.symlinks.swap_remove(victim);
+        self.names -= 1;
+        Ok(())
+    }
+
+    /// If `bytes` and `names` more do not fit, ends the round and frees the set share. True if it had to.
+    fn make_room(&mut self, bytes: u64, names: u64, ledger: &mut Ledger<'_>) -> Result<bool> {
+        let share = |whole: u64| ((whole as f64 * self.spec.free_share) as u64).max(1);
+        let (room, names_left) = if ledger.room() < bytes {
+            (bytes.max(ledger.room() + share(self.budget.bytes)), self.most_names - names)
+        } else if self.names + names > self.most_names {
+            self.ran_out_of_names = true;
+            (bytes, self.most_names - share(self.most_names))
+        } else {
+            return Ok(false);
+        };
+        ledger.mark()?;
+        self.needs_filling = false;
+        while self.names > 0 && (ledger.room() < room || self.names > names_left) {
+            self.delete(None, ledger)?;
+        }
+        Ok(true)
+    }
+
+    fn maybe_sync(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
+        match self.dice.sync.unit() {
+            draw if draw < self.spec.fsync => ledger.touch(Kind::Fsync, &self.path),
+            draw if draw < self.spec.fsync + self.spec.fdatasync => ledger.touch(Kind::Fdatasync, &self.path),
+            _ => Ok(()),
+        }
+    }
+
+    fn create(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
+        let size = self.draw_size();
+        self.make_room(self.budget.cost(size), 1, ledger)?;
+        let name = self.files.new_name(true);
+        self.files.spell("f", name, &mut self.path);
+        ledger.create(&self.path, size)?;
+        self.files.add(File { name, size, born: name.serial, links: 0 });
+        self.names += 1;
+        self.maybe_sync(ledger)
+    }
+
+    /// Carries out `kind` on a file. False if it made room instead, which may have cost that file its life.
+    fn act(&mut self, kind: Kind, index: usize, ledger: &mut Ledger<'_>) -> Result<bool> {
+        let file = *self.files.get(index);
+        // The range, and the file's size afterwards.
+        let ((offset, length), size) = match kind {
+            Kind::Append | Kind::Write => {
+                let (offset, length) = (if kind == Kind::Append { file.size } else { 0 }, self.draw_size());
+                ((offset, length), file.size.max(offset + length))
+            }
+            Kind::Read => ((0, self.draw_size().min(file.size)), file.size),
+            Kind::RandomWrite | Kind::RandomRead => {
+                let (offset, length) = self.draw_record(file.size, self.alignment);
+                // A write to an empty file extends it, so that every write adds to the churn.
+                let size = if kind == Kind::RandomWrite && file.size == 0 { length } else { file.size };
+                ((offset, length.min(size)), size)
+            }
+            Kind::Punch => (self.draw_record(file.size, BLOCK), file.size),
+            Kind::Truncate => {
+                let size = self.dice.range.below(file.size / self.alignment) * self.alignment;
+                ((0, size), size)
+            }
+            Kind::Delete | Kind::Readdir | Kind::Rename | Kind::Softlink | Kind::Hardlink => ((0, 0), file.size),
+            Kind::Create
+            | Kind::Mkdir
+            | Kind::Rmdir
+            | Kind::Open
+            | Kind::Close
+            | Kind::Fsync
+            | Kind::Fdatasync
+            | Kind::Flush
+            | Kind::Sync
+            | Kind::Remount
+            | Kind::Mark => anyhow::bail!("{} is not done to a chosen file", kind.name()),
+        };
+        let growth = self.budget.cost(size).saturating_sub(self.budget.cost(file.size));
+        let bytes = if kind == Kind::Softlink { self.budget.file_overhead } else { growth };
+        let names = u64::from(kind == Kind::Softlink || kind == Kind::Hardlink);
+        if self.make_room(bytes, names, ledger)? {
+            return Ok(false);
+        }
+        self.files.spell("f", file.name, &mut self.path);
+        if kind == Kind::Delete {
+            self.delete(Some(index), ledger)?;
+        } else if kind == Kind::Readdir {
+            ledger.touch(kind, crate::plan::path::split(&self.path).0)?;
+        } else if kind == Kind::Rename {
+            let name = self.files.new_name(false);
+            self.files.spell("f", name, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
+            self.files.remove(index);
+            self.files.add(File { name, ..file });
+        } else if kind == Kind::Softlink {
+            let name = self.files.new_name(false);
+            self.files.spell("s", name, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.other_path).to(&self.path), Effect::adds(Holding::Symlink))?;
+            self.symlinks.push(name);
+            self.names += 1;
+        } else if kind == Kind::Hardlink && file.links == MOST_LINKS {
+            self.unlink(index, ledger)?;
+        } else if kind == Kind::Hardlink {
+            self.files.spell_link(&file, file.links + 1, &mut self.other_path);
+            ledger.push(Op::new(kind, &self.path).to(&self.other_path), Effect::NONE)?;
+            self.files.get(index).links += 1;
+            self.names += 1;
+        } else {
+            ledger.push(Op::new(kind, &self.path).range(offset, length), Effect::resizes(file.size, size))?;
+            self.files.get(index).size = size;
+            if kind.writes() {
+                self.maybe_sync(ledger)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn step(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
+        self.files.drift();
+        let kind = if self.needs_filling { Kind::Create } else { MIX[self.mix.draw(&mut self.dice.kind)] };
+        if kind == Kind::Remount {
+            return ledger.touch(kind, b"");
+        }
+        while kind != Kind::Create
+            && let Some(index) = self.files.choose()
+        {
+            if self.act(kind, index, ledger)? {
+                return Ok(());
+            }
+        }
+        self.create(ledger)
+    }
+}
+
+impl Planner for Drift<'_> {
+    fn natural_churn(&self) -> Option<u64> {
+        Some(self.budget.capacity.saturating_mul(NATURAL_CAPACITIES))
+    }
+
+    fn epoch(&mut self, goal: Option<u64>, ledger: &mut Ledger<'_>) -> Result<()> {
+        let goal = Goal(goal.or(self.natural_churn()));
+        if ledger.tally().directories == 0 {
+            for level in 1..=self.spec.levels {
+                for number in 0..self.spec.width.pow(level) {
+                    self.files.spell_directory(level, number, &mut self.path);
+                    ledger.mkdir(&self.path)?;
+                }
+            }
+        }
+        if goal.is_met(ledger) {
+            return Ok(());
+        }
+        while !goal.is_met(ledger) {
+            self.step(ledger)?;
+        }
+        ledger.mark()
+    }
+
+    fn findings(&self) -> Findings {
+        let mut warnings = self.scaling.warnings();
+        if self.ran_out_of_names {
+            let most = format_count(self.most_names);
+            let message = format!("the tree reached {most} files before it reached the fill: raise the key most_files");
+            warnings.add(Code::MostFilesReached, message);
+        }
+        Findings { warnings, ..Findings::default() }
+    }
+}

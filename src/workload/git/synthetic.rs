@@ -1,0 +1,164 @@
+//! A made-up history: most commits touch a file or two, a few touch hundreds, and work stays in one directory a while.
+
+use super::history::{Change, Commit, Entry, History, Object};
+use crate::base::units::KIB;
+use crate::plan::path::push_numbered;
+use crate::plan::{Dice, Seed};
+
+/// Log-normal with a median of 27 KiB. Smaller files would use up ext4's inodes before its blocks.
+const SIZE_MU: f64 = 10.23;
+const SIZE_SIGMA: f64 = 1.1;
+pub const MEAN_SIZE: u64 = 50 * KIB;
+const SIZE_SPREAD_OF_AN_EDIT: f64 = 0.1;
+const FILES_A_DIRECTORY: u64 = 16;
+/// Edits a commit follow Pareto's law with this index.
+const EDITS_TAIL: f64 = 1.1;
+const MOST_EDITS: u64 = 300;
+const COMMIT_MOVES: f64 = 0.4;
+const EDIT_MOVES: f64 = 0.1;
+const EDIT_ADDS_OR_REMOVES: f64 = 0.1;
+const COMMIT_SIZE: u64 = 300;
+const TREE_ENTRY_SIZE: u64 = 36;
+
+struct Directory {
+    /// The parent's index and the directory's own path. `None` for the root.
+    place: Option<(usize, usize)>,
+    tree: Option<Entry>,
+    files: Vec<File>,
+}
+
+#[derive(Clone, Copy)]
+struct File {
+    path: usize,
+    blob: usize,
+    usual_size: f64,
+}
+
+struct Author {
+    history: History,
+    directories: Vec<Directory>,
+    largest: u64,
+    changes: Vec<Change>,
+    /// The directories whose trees this commit changes.
+    touched: Vec<usize>,
+    dice: Dice,
+}
+
+/// A history whose checkout stays at about `files` files of at most `largest` bytes.
+pub fn history(commits: u64, files: u64, largest: u64, seed: Seed) -> History {
+    let mut author = Author {
+        history: History { id_length: 20, ..History::default() },
+        directories: vec![Directory { place: None, tree: None, files: Vec::new() }],
+        largest,
+        changes: Vec::new(),
+        touched: Vec::new(),
+        dice: seed.dice("history"),
+    };
+    for parents in 1..=(files / FILES_A_DIRECTORY) as usize {
+        let parent = author.dice.index(parents);
+        let path = author.new_path(parent, "d");
+        author.directories.push(Directory { place: Some((parent, path)), tree: None, files: Vec::new() });
+        author.touched.push(parents);
+    }
+    for _ in 0..files {
+        let directory = author.dice.index(author.directories.len());
+        author.add(directory);
+    }
+    author.commit();
+    let (mut directory, mut has_spare) = (0, false);
+    for _ in 1..commits {
+        let edits = (libm::pow(1.0 - author.dice.unit(), -1.0 / EDITS_TAIL) as u64).min(MOST_EDITS).min(files);
+        for edit in 0..edits {
+            if author.dice.chance(if edit == 0 { COMMIT_MOVES } else { EDIT_MOVES }) {
+                // Squaring makes some directories far busier than others.
+                let draw = author.dice.unit();
+                directory = (draw * draw * author.directories.len() as f64) as usize;
+            }
+            // Adds and removals take turns, so the checkout keeps its size.
+            let comes_or_goes = author.dice.chance(EDIT_ADDS_OR_REMOVES);
+            if comes_or_goes && !has_spare {
+                author.add(directory);
+                has_spare = true;
+            } else if author.edit(directory, comes_or_goes) && comes_or_goes {
+                has_spare = false;
+            }
+        }
+        author.commit();
+    }
+    author.history
+}
+
+impl Author {
+    fn new_path(&mut self, directory: usize, prefix: &str) -> usize {
+        let paths = &mut self.history.paths;
+        let mut path = self.directories[directory].place.map_or(Vec::new(), |(_, path)| paths[path].clone());
+        push_numbered(&mut path, prefix, paths.len() as u64);
+        paths.push(path);
+        paths.len() - 1
+    }
+
+    fn new_object(&mut self, size: u64) -> usize {
+        let mut id = [0; 32];
+        for part in id[..24].chunks_mut(8) {
+            part.copy_from_slice(&self.dice.below(u64::MAX).to_le_bytes());
+        }
+        self.history.objects.push(Object { id, size });
+        self.history.objects.len() - 1
+    }
+
+    fn new_blob(&mut self, usual_size: f64) -> usize {
+        let size = usual_size * libm::exp(SIZE_SPREAD_OF_AN_EDIT * self.dice.gaussian());
+        self.new_object((size as u64).clamp(1, self.largest))
+    }
+
+    fn add(&mut self, directory: usize) {
+        let usual_size = libm::exp(SIZE_MU + SIZE_SIGMA * self.dice.gaussian());
+        let file = File { path: self.new_path(directory, "f"), blob: self.new_blob(usual_size), usual_size };
+        self.directories[directory].files.push(file);
+        self.changes.push(Change { path: file.path, old: None, new: Some(Entry::File(file.blob)) });
+        self.touched.push(directory);
+    }
+
+    /// Rewrites or removes a file. False if it found none that this commit has left alone.
+    fn edit(&mut self, directory: usize, remove: bool) -> bool {
+        let index = self.dice.index(self.directories[directory].files.len());
+        let file = self.directories[directory].files.get(index).copied();
+        let Some(file) = file.filter(|file| file.blob < self.first_new_object()) else { return false };
+        let blob = (!remove).then(|| self.new_blob(file.usual_size));
+        match blob {
+            Some(blob) => self.directories[directory].files[index].blob = blob,
+            None => _ = self.directories[directory].files.swap_remove(index),
+        }
+        self.changes.push(Change { path: file.path, old: Some(Entry::File(file.blob)), new: blob.map(Entry::File) });
+        self.touched.push(directory);
+        true
+    }
+
+    fn first_new_object(&self) -> usize {
+        self.history.commits.last().map_or(0, |commit| commit.new_objects.end)
+    }
+
+    fn commit(&mut self) {
+        let mut trees = vec![0];
+        for mut directory in self.touched.drain(..) {
+            while let Some((parent, _)) = self.directories[directory].place {
+                trees.push(directory);
+                directory = parent;
+            }
+        }
+        trees.sort_unstable();
+        trees.dedup();
+        let root_tree = self.history.objects.len();
+        let mut changes = Vec::with_capacity(trees.len() + self.changes.len());
+        for index in trees {
+            let tree = self.new_object(TREE_ENTRY_SIZE * (self.directories[index].files.len() as u64 + 1));
+            let directory = &mut self.directories[index];
+            let old = directory.tree.replace(Entry::Directory(tree));
+            changes.extend(directory.place.map(|(_, path)| Change { path, old, new: directory.tree }));
+        }
+        changes.append(&mut self.changes);
+        let own = self.new_object(COMMIT_SIZE);
+        let new_objects = self.first_new_object()..own + 1;
+        self.history.commits.push(Commit { new_objects, roots: [own, root_tree], changes });
+    }
+}

@@ -1,0 +1,144 @@
+//! What holds for every workload, on any budget.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::testing::{check, schedule, workload};
+use crate::base::error::BadInput;
+use crate::base::units::{GIB, KIB, MIB};
+use crate::plan::{Budget, Op, Schedule, Tally};
+use crate::profile::Profile;
+
+const NAMES: [&str; 7] = ["fs-drift", "fsfb", "git", "pvr", "refill", "mail", "interleave"];
+
+const VARIED: [(&str, &[&str]); 14] = [
+    ("fs-drift", &["access=gaussian", "weights.punch=1", "weights.remount=0.1", "direct=true"]),
+    ("fs-drift", &["weights.softlink=9", "weights.hardlink=9", "weights.truncate=9", "most_files=2", "size=1..300k"]),
+    ("fs-drift", &["weights.create=0", "weights.append=0", "weights.write=0", "levels=0", "free_share=1"]),
+    ("fs-drift", &["weights.delete=50", "access=gaussian", "gaussian.deviation=1", "levels=3", "width=2"]),
+    ("fsfb", &["turnover=1", "directories=0"]),
+    ("fsfb", &["turnover=0.0000001", "size=40000"]),
+    ("git", &["copies=1", "commits=30"]),
+    ("git", &["copies=3", "commits=200", "files=40"]),
+    ("git", &["commits=1", "initial_fill=1"]),
+    ("pvr", &["streams=1", "block=5000", "writeback=12k"]),
+    ("pvr", &["streams=30", "largest_share=1"]),
+    ("refill", &["size=1G", "new_directory=true"]),
+    ("mail", &["users=3", "boxes=1", "messages=1", "operations=1"]),
+    ("interleave", &["files=1000", "fragments=3", "fragment_size=5000"]),
+];
+
+/// A budget like the one that `df` gives.
+fn measured(capacity: u64, fill: f64) -> Budget {
+    Budget { file_overhead: 561, directory_overhead: 4 * KIB, ..Budget::portable(capacity, fill) }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_budget_is_refused_or_kept_through_two_epochs(
+        choice in 0..NAMES.len() + VARIED.len(),
+        capacity in (10_u32..25).prop_flat_map(|power| 1_u64 << power..2 << power),
+        fill in prop_oneof![Just(1.0), 0.01..1.0],
+        block_size in prop_oneof![Just(KIB), Just(4 * KIB), Just(64 * KIB)],
+        has_overheads: bool,
+        first in 0.01..2.0,
+        seed: u64,
+    ) {
+        let (name, assignments) = NAMES.get(choice).map_or_else(|| VARIED[choice - NAMES.len()], |&name| (name, &[][..]));
+        let budget = if has_overheads { Budget { block_size, ..measured(capacity, fill) } } else { Budget::portable(capacity, fill) };
+        let epochs = vec![Some((first * capacity as f64) as u64), Some(3 * capacity)];
+        let schedule = Schedule { budget, seed, shard: 0, sync_every: Some(capacity / 10), epochs };
+        match check(&*workload(name, assignments), &schedule, |_, _| {}) {
+            Ok(checked) => {
+                let churn = checked.planned.tally.churn_bytes;
+                prop_assert!((3 * capacity..=5 * capacity).contains(&churn), "{name} {assignments:?}: {churn}");
+                prop_assert_eq!(checked.model.held_open().count(), 0);
+            }
+            Err(error) => prop_assert!(error.is::<BadInput>(), "{name} {assignments:?}: {error:#}"),
+        }
+    }
+}
+
+#[test]
+fn the_defaults_reach_the_fill_of_a_test_disk_within_its_inodes() {
+    for name in NAMES {
+        let profile = Profile::load(name.as_ref(), &[]).unwrap();
+        for (capacity, fill) in [(50 * MIB, 0.02), (50 * MIB, 1.0), (950 * MIB, profile.fill), (950 * MIB, 1.0)] {
+            let budget = measured(capacity, fill);
+            let schedule = schedule(&*profile.workload, budget, 1, Some(3)).unwrap();
+            let (mut used, mut inodes) = (0, 0);
+            let mut watch = |_: &Op<'_>, after: &Tally| {
+                (used, inodes) = (used.max(after.used), inodes.max(after.inodes()));
+                Ok(())
+            };
+            let end = schedule.run(&*profile.workload, &mut watch).unwrap().tally;
+            let (peak, last) = (used as f64 / budget.bytes as f64, end.used as f64 / budget.bytes as f64);
+            assert!(fill < 0.1 || (peak > 0.95 && last > 0.7), "{name} at {fill}: {peak}, {last}");
+            assert!(inodes < 65_000, "{name}: {inodes} inodes");
+        }
+    }
+}
+
+#[test]
+fn the_largest_capacity_is_refused_or_planned() {
+    for name in NAMES {
+        let workload = workload(name, &[]);
+        let planned =
+            schedule(&*workload, Budget::portable(crate::base::units::MAX_SIZE, 1.0), 1, None).and_then(|schedule| {
+                schedule.run(&*workload, &mut |_: &Op<'_>, after: &Tally| match after.ops {
+                    ..5000 => Ok(()),
+                    _ => Err(crate::plan::Stop.into()),
+                })
+            });
+        assert!(planned.err().is_none_or(|error| error.is::<BadInput>()), "{name}");
+    }
+}
+
+#[test]
+fn a_small_churn_ends_the_first_filling() {
+    for name in NAMES {
+        let (budget, goal) = (Budget::portable(100 * GIB, 0.9), GIB);
+        let schedule = Schedule { budget, seed: 1, shard: 0, sync_every: None, epochs: vec![Some(goal)] };
+        let planned = schedule.run(&*workload(name, &[]), &mut |_: &Op<'_>, _: &Tally| Ok(()));
+        assert!((goal..13 * GIB).contains(&planned.unwrap().tally.churn_bytes), "{name}");
+    }
+}
+
+/// A released profile and seed must give the same operations for ever.
+#[test]
+fn the_digests_never_change() {
+    let cases = NAMES.iter().map(|&name| (name, &[][..])).chain(VARIED);
+    let digests: Vec<String> = cases
+        .map(|(name, assignments)| {
+            let workload = workload(name, assignments);
+            let schedule = schedule(&*workload, measured(32 * MIB, 0.9), 7, Some(3)).unwrap();
+            format!("{name} {}", &check(&*workload, &schedule, |_, _| {}).unwrap().digest[..12])
+        })
+        .collect();
+    let golden = [
+        "fs-drift b5a20d1f58b2",
+        "fsfb fb0f579f9735",
+        "git f830b07c6d04",
+        "pvr 061db4f2a952",
+        "refill 6f5520aea47d",
+        "mail a6d5aa4ed6dc",
+        "interleave d98aa5b4e593",
+        "fs-drift a58e756f1c0b",
+        "fs-drift 8b5afa4cf65d",
+        "fs-drift 631fca248171",
+        "fs-drift e8089e8966ca",
+        "fsfb da7ccc075995",
+        "fsfb 8082b61ea63a",
+        "git b7b73cd70537",
+        "git 1b434d15c76a",
+        "git 7d0d0bc34222",
+        "pvr 34fcd8e599a8",
+        "pvr 6d3844ac700b",
+        "refill f9edc152d276",
+        "mail fa20afdfdf43",
+        "interleave 5d8aae67f43c",
+    ];
+    assert_eq!(digests, golden);
+}
