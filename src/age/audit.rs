@@ -90,9 +90,9 @@ impl Auditor<'_> {
             }
             _ => false,
         };
-        match node.filter(|_| matches) {
-            Some(node) => _ = self.seen.insert(node),
-            None => self.found.extra.push(Extra { path: entry.path.to_vec(), kind }),
+        match node {
+            Some(node) if matches => _ = self.seen.insert(node),
+            _ => self.found.extra.push(Extra { path: entry.path.to_vec(), kind }),
         }
         Ok(())
     }

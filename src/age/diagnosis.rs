@@ -22,7 +22,7 @@ pub fn is_lack_of_space(failure: &Failure) -> bool {
 pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) -> Result<String> {
     let footprint = Footprint::of(directory)?;
     let space = footprint.space;
-    let shards = job.options.shard.map_or(1, |shard| shard.count);
+    let shards = job.options.shards();
     let ours = match job.options.shard {
         None => footprint.bytes_for(tally),
         // The other shards may be anywhere within their budgets.

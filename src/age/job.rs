@@ -54,6 +54,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn shards(&self) -> u64 {
+        self.shard.map_or(1, |shard| shard.count)
+    }
+
     /// Takes over what may change from one sitting of a run to the next.
     pub fn adjust(&mut self, request: &Request, style: Style) {
         self.threads = request.threads.unwrap_or(self.threads).clamp(1, if style.ordered { 1 } else { MOST_THREADS });
@@ -98,12 +102,8 @@ impl Job {
 
     /// The workload of a stored job.
     pub fn workload(&self) -> Result<Box<dyn Workload>> {
-        if self.budget.plan_version > PLAN_VERSION {
-            refuse!(
-                "the stored run has plan version {}, and this fsage knows {PLAN_VERSION}: use a newer one",
-                self.budget.plan_version
-            );
-        }
+        let checked = crate::base::version::check(self.budget.plan_version, PLAN_VERSION);
+        checked.map_err(|fault| bad_input!("the stored run's plan {fault}"))?;
         if let Some(path) = self.replayed_trace() {
             return Ok(Box::new(Replay::open(&path)?));
         }

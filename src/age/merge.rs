@@ -37,8 +37,9 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     body.fill.planned = body.fill.planned.map(|sum| sum / count as f64);
     body.fill.measured =
         if body.options.capacity.is_some() { body.fill.measured.and(body.fill.planned) } else { body.fill.df };
-    let by_df = body.fill.df.zip(body.fill.planned).filter(|_| body.options.capacity.is_none());
-    merged.warnings.extend(by_df.and_then(|(df, planned)| fill_warning(df, planned)));
+    if let (Some(df), Some(planned), None) = (body.fill.df, body.fill.planned, body.options.capacity) {
+        merged.warnings.extend(fill_warning(df, planned));
+    }
     body.history.samples.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     // These describe one shard's files, and do not add up.
     (body.files, body.simulated, body.history.rounds) = (None, None, Vec::new());

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::keys::StoredKeys;
 use crate::base::text::show;
 use crate::base::units::MIB;
+use crate::base::version;
 use crate::disk::data_dir::DataDir;
 use crate::plan::Budget;
 
@@ -91,8 +92,11 @@ impl Agreement {
             opened => File::from(opened.with_context(|| format!("cannot open {name}"))?),
         };
         let agreement = serde_json::from_reader::<_, Self>(std::io::BufReader::new(file.take(8 * MIB))).ok();
-        match agreement.filter(|found| found.format_version <= FORMAT_VERSION && found.budget.is_sound()) {
-            None => refuse!("{name} is damaged, or from a newer fsage"),
+        if let Some(found) = &agreement {
+            version::check(found.format_version, FORMAT_VERSION).map_err(|fault| bad_input!("{name} {fault}"))?;
+        }
+        match agreement.filter(|found| found.budget.is_sound()) {
+            None => refuse!("{name} is damaged"),
             Some(found) if found.terms != *terms => refuse!(
                 "the run in {} has {} shards, and its --shard count, --profile, --set, --seed, --fill or --capacity differs from this one's",
                 show(&data.path),

@@ -83,7 +83,9 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
         }
     }
     let body = &mut result.body;
-    if let Some(tree) = site::open_tree(&data, None, false)?.filter(|_| body.digest.is_none()) {
+    if let Some(tree) = site::open_tree(&data, None, false)?
+        && body.digest.is_none()
+    {
         let listed =
             crate::sys::walk::list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
         let has_state =

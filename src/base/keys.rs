@@ -91,9 +91,9 @@ impl Keys {
         self.values.iter().map(|(key, value)| (key.clone(), value.to_json())).collect()
     }
 
-    /// Returns the value that it replaces. Case does not matter in a key, nor `-` against `_`.
+    /// Returns the value that it replaces.
     pub fn set(&mut self, key: &str, value: Value) -> Option<Value> {
-        self.values.insert(key.trim().to_lowercase().replace('-', "_"), value)
+        self.values.insert(plain(key), value)
     }
 
     /// Takes from `defaults` the keys that are not set here.
@@ -133,6 +133,13 @@ impl Keys {
         self.find(key).map(|_| self.get(key, parser)).transpose()
     }
 
+    pub fn check_version(&mut self, newest: u64) -> Result<()> {
+        let check = |text: &str| {
+            super::version::check(whole(1..=u64::MAX)(text)?, newest).map_err(|fault| format!("the file {fault}"))
+        };
+        self.optional("format_version", check).map(drop)
+    }
+
     /// A fault in a key that was read well, such as one that contradicts another.
     pub fn fault(&self, key: &str, message: &str) -> anyhow::Error {
         let origin = self.values.get(key).map_or(&self.source, |value| &value.origin);
@@ -147,6 +154,11 @@ impl Keys {
             None => Ok(()),
         }
     }
+}
+
+/// Case does not matter in a key, nor `-` against `_`.
+pub fn plain(key: &str) -> String {
+    key.trim().to_lowercase().replace('-', "_")
 }
 
 pub fn whole(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> {

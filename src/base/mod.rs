@@ -7,6 +7,8 @@ pub mod console;
 pub mod interrupt;
 pub mod keys;
 pub mod outfile;
+pub mod sheet;
 pub mod text;
 pub mod toml_form;
 pub mod units;
+pub mod version;

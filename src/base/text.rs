@@ -111,8 +111,8 @@ pub fn shell_word(path: impl AsRef<Path>) -> String {
     }
 }
 
-/// Reads a text file of at most `limit` bytes, whichever editor saved it.
-pub fn read_file(path: &Path, limit: u64) -> Result<String> {
+/// Reads a text file of at most `limit` bytes, and says whether any of them were not text.
+pub fn read_file(path: &Path, limit: u64) -> Result<(String, bool)> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
@@ -120,29 +120,14 @@ pub fn read_file(path: &Path, limit: u64) -> Result<String> {
     if bytes.len() as u64 > limit {
         refuse!("{} is larger than the limit of {}", show(path), format_bytes(limit));
     }
-    Ok(normalize(&bytes))
+    Ok(decode(&bytes))
 }
 
-/// Decodes UTF-8, UTF-16 or Latin-1, and evens out line ends and odd spaces.
-pub fn normalize(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks::<2>().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => bytes.iter().copied().map(char::from).collect(),
-        },
-    };
-    text.trim_end_matches('\u{1a}')
-        .replace(['\u{feff}', '\u{200b}'], "")
-        .replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace(['\u{a0}', '\u{202f}'], " ")
+/// Decodes UTF-8, or what a byte-order mark names, and evens out line ends and odd spaces.
+pub fn decode(bytes: &[u8]) -> (String, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let lines = text.replace("\r\n", "\n").replace('\r', "\n");
+    (lines.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "").replace(['\u{a0}', '\u{202f}'], " "), is_damaged)
 }
 
 #[cfg(test)]
@@ -168,8 +153,8 @@ mod tests {
 
     #[test]
     fn saved_forms_read_alike() {
-        assert_eq!(normalize(b"\xef\xbb\xbfa\r\nb\r"), "a\nb\n");
-        assert_eq!(normalize(b"\xff\xfea\0\r\0\n\0"), "a\n");
-        assert_eq!(normalize(b"caf\xe9"), "café");
+        assert_eq!(decode(b"\xef\xbb\xbfa\r\nb\r"), ("a\nb\n".to_owned(), false));
+        assert_eq!(decode(b"\xff\xfea\0\r\0\n\0"), ("a\n".to_owned(), false));
+        assert_eq!(decode(b"caf\xe9"), ("caf\u{fffd}".to_owned(), true));
     }
 }

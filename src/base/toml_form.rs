@@ -1,4 +1,4 @@
-//! Profiles as TOML, in and out.
+//! Keys as TOML, in and out.
 
 use anyhow::Result;
 use serde_json::Value as Json;
@@ -7,13 +7,18 @@ use toml::de::{DeTable, DeValue};
 
 use super::keys::{Keys, StoredKeys, Value};
 
-pub fn parse(text: &str, source: &str) -> Result<Keys> {
+/// A TOML file's table, and what names the line of an offset in it.
+pub fn document<'a>(text: &'a str, source: &'a str) -> Result<(DeTable<'a>, impl Fn(usize) -> String)> {
     let line_ends: Vec<usize> = text.match_indices('\n').map(|(index, _)| index).collect();
-    let origin = |offset: usize| format!("{source} line {}", line_ends.partition_point(|&end| end < offset) + 1);
+    let origin = move |offset: usize| format!("{source} line {}", line_ends.partition_point(|&end| end < offset) + 1);
     let table = DeTable::parse(text)
         .map_err(|error| bad_input!("{}: {}", origin(error.span().map_or(0, |span| span.start)), error.message()))?;
-    let mut keys = Keys::new(source);
-    flatten(table.get_ref(), "", &origin, &mut keys)?;
+    Ok((table.into_inner(), origin))
+}
+
+pub fn parse(text: &str, source: &str) -> Result<Keys> {
+    let ((table, origin), mut keys) = (document(text, source)?, Keys::new(source));
+    flatten(&table, "", &origin, &mut keys)?;
     Ok(keys)
 }
 
@@ -45,7 +50,7 @@ fn flatten(table: &DeTable<'_>, prefix: &str, origin: &dyn Fn(usize) -> String, 
     Ok(())
 }
 
-fn convert(value: &Spanned<DeValue<'_>>, origin: &dyn Fn(usize) -> String) -> Result<Value> {
+pub fn convert(value: &Spanned<DeValue<'_>>, origin: &dyn Fn(usize) -> String) -> Result<Value> {
     let here = origin(value.span().start);
     let text = match value.get_ref() {
         DeValue::String(text) => text.to_string(),
@@ -58,7 +63,7 @@ fn convert(value: &Spanned<DeValue<'_>>, origin: &dyn Fn(usize) -> String) -> Re
         DeValue::Array(items) => {
             return Ok(Value::list(items.iter().map(|item| convert(item, origin)).collect::<Result<_>>()?, &here));
         }
-        DeValue::Table(_) => refuse!("{here}: a row is a list such as [4096, 10], not a table"),
+        DeValue::Table(_) => refuse!("{here}: unknown table: one value belongs here, or a list such as [4096, 10]"),
     };
     Ok(Value::text(&text, &here))
 }

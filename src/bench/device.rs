@@ -39,7 +39,7 @@ pub fn read_number(path: impl AsRef<Path>) -> Option<u64> {
 
 /// The whole disk's folder in sysfs, given its own or a partition's.
 pub fn disk_of(sysfs: &Path) -> &Path {
-    sysfs.parent().filter(|_| sysfs.join("partition").exists()).unwrap_or(sysfs)
+    if sysfs.join("partition").exists() { sysfs.parent().unwrap_or(sysfs) } else { sysfs }
 }
 
 impl Device {

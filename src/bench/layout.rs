@@ -4,7 +4,7 @@ use std::fs::File;
 
 use super::device::Device;
 use crate::disk::filler::is_blank;
-use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::sys::fiemap::{Extent, ExtentReader, Fragments};
 
 /// Totals over files. All but `fragments` are bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,7 +24,7 @@ pub struct Layout {
 impl Layout {
     pub fn add(&mut self, file: &File, size: u64, device: &Device, reader: &mut ExtentReader) {
         self.bytes = self.bytes.saturating_add(size);
-        let mut previous: Option<Extent> = None;
+        let mut fragments = Fragments::default();
         let mut written: u64 = 0;
         let mapped = reader.read(file, true, |extent| {
             // XFS keeps room past the end of a file that has grown.
@@ -32,9 +32,7 @@ impl Layout {
             if length == 0 {
                 return;
             }
-            let is_apart = previous.is_none_or(|previous| !extent.continues(&previous));
-            self.fragments += u64::from(is_apart && !extent.has(Extent::INLINE));
-            previous = Some(*extent);
+            self.fragments += u64::from(fragments.add(extent) && !extent.has(Extent::INLINE));
             if extent.has(Extent::UNWRITTEN) {
                 return;
             }

@@ -103,7 +103,8 @@ impl<'a> Bench<'a> {
     fn groups(&self) -> Vec<(Option<u64>, u64, Vec<Test>)> {
         let options = &self.options;
         let (large, alone): (Vec<Test>, Vec<Test>) = options.tests.iter().partition(|test| test.uses_test_file());
-        let sized = options.sizes.iter().filter(|_| !large.is_empty()).map(|&size| (Some(size), large.clone()));
+        let sizes: &[u64] = if large.is_empty() { &[] } else { &options.sizes };
+        let sized = sizes.iter().map(|&size| (Some(size), large.clone()));
         let others = alone.iter().map(|&test| ((test == Test::Files).then_some(options.file_size), vec![test]));
         let at_each_block =
             |(size, tests): (_, Vec<Test>)| options.blocks.iter().map(move |&block| (size, block, tests.clone()));

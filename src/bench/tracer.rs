@@ -90,7 +90,9 @@ impl Tracer {
         let mut filter = format!("dev == {}", major.parse::<u64>()? << 20 | minor.parse::<u64>()?);
         // A partition's requests are issued to its disk.
         let first_sector = read_number(sysfs.join("start")).unwrap_or(0);
-        if let Some(sectors) = read_number(sysfs.join("size")).filter(|_| disk != sysfs) {
+        if disk != sysfs
+            && let Some(sectors) = read_number(sysfs.join("size"))
+        {
             filter += &format!(" && sector >= {first_sector} && sector < {}", first_sector + sectors);
         }
         // Device-mapper and MD devices pass I/O on without making requests of it.

@@ -91,9 +91,9 @@ impl Engine {
         self.holds_noise &= direction == Direction::Write;
         let (cursors, serial) = (&mut self.cursors[..], &mut self.serial);
         let mut run = Run { pass, watch, cursors, serial, moved: Moved::default(), going: true, outcome: Ok(()) };
-        match self.ring.as_mut().filter(|_| may_queue) {
-            Some(ring) => ring.drive(file.as_fd(), direction, &mut self.memory, &mut run),
-            None => {
+        match &mut self.ring {
+            Some(ring) if may_queue => ring.drive(file.as_fd(), direction, &mut self.memory, &mut run),
+            _ => {
                 while let Some(request) = run.next(0, &mut self.memory) {
                     let data = &mut self.memory[request.memory];
                     let issued = Instant::now();

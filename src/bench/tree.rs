@@ -1,6 +1,5 @@
 //! The `tree` test: the grep test of Conway et al. (FAST 2017), which reads all of a tree in directory order.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::ops::ControlFlow;
@@ -23,7 +22,7 @@ use crate::disk::target::Target;
 use crate::result::latency::{Recorder, Timed};
 use crate::sys::buffer::AlignedBuffer;
 use crate::sys::fiemap::ExtentReader;
-use crate::sys::walk::{Entry, Event, FileType, open_quietly, walk};
+use crate::sys::walk::{Entry, Event, FileType, Links, open_quietly, walk};
 
 /// What a walk had to leave out.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +56,7 @@ fn each_file(
     mut visit: impl FnMut(Opened<'_>) -> Result<ControlFlow<()>>,
 ) -> Result<Skipped> {
     let mut skipped = Skipped::default();
-    let mut linked = HashSet::new();
+    let mut links = Links::default();
     let walked = walk(root, |event| {
         interrupt::check()?;
         let (entry, errno) = match event {
@@ -68,7 +67,8 @@ fn each_file(
                     Ok(file) => {
                         let open_ns = opening.elapsed().as_nanos() as u64;
                         let metadata = file.metadata().with_context(|| format!("cannot examine {}", entry.shown()))?;
-                        let is_new = metadata.is_file() && (metadata.nlink() < 2 || linked.insert(metadata.ino()));
+                        let is_new =
+                            metadata.is_file() && links.is_first((metadata.dev(), metadata.ino()), metadata.nlink());
                         if is_new && visit(Opened { entry, file, size: metadata.len(), opening, open_ns })?.is_break() {
                             return Err(Enough.into());
                         }

@@ -15,12 +15,14 @@ mod study;
 mod table;
 mod terminal;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::error::Exit;
+use crate::result::{Env, Failed, RunResult};
 
 const EXAMPLES: &str = "\
 Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 done in part, 130 interrupted.
@@ -36,6 +38,9 @@ Examples:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Where a study wants the cause of a failure
+    #[arg(long, hide = true)]
+    failure_file: Option<PathBuf>,
 }
 
 // Each command's summary is the doc comment on its `Args`.
@@ -61,8 +66,12 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let exit = run(Cli::parse().command).unwrap_or_else(|error| {
-        terminal::say(&format!("fsage: {error:#}"));
+    let cli = Cli::parse();
+    let exit = run(cli.command).unwrap_or_else(|error| {
+        let failed = RunResult::new("failure", Env::default(), Failed { error: format!("{error:#}") });
+        if cli.failure_file.is_none_or(|file| failed.save(&file).is_err()) {
+            terminal::say(&format!("fsage: {error:#}"));
+        }
         Exit::for_error(&error)
     });
     ExitCode::from(exit as u8)

@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<Exit> {
     super::outputs::check_not_input("-o", Some(&args.out), |out| crate::compare::read(out).is_ok())?;
     let name = |path: &Path| {
         let is_unique = paths.iter().filter(|other| other.file_name() == path.file_name()).count() == 1;
-        path.file_name().filter(|_| is_unique).map_or_else(|| show(path), show)
+        if is_unique { show(path.file_name().unwrap_or(path.as_os_str())) } else { show(path) }
     };
     let results = paths.iter().map(|path| Ok((name(path), crate::compare::read(path)?))).collect::<Result<Vec<_>>>()?;
     let page = crate::report::page(&args.title, &results, None)?;

@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::{fraggy, ior};
 use crate::base::text::show;
-use crate::base::units::GIB;
 use crate::bench::{BenchBody, TestResult};
 use crate::result::{Env, Saved, Values, Warnings, figures};
 
@@ -53,14 +52,11 @@ pub struct Input {
 
 /// A result of fsage, or another program's in the same form.
 pub fn read(path: &Path) -> Result<Saved> {
-    let (name, text) = (show(path), crate::base::text::read_file(path, GIB)?);
-    if let Some(json) = ior::find_summary(&text) {
-        ior::read(&name, json)
-    } else if text.trim_start().starts_with(['{', '[']) {
-        Saved::parse(&text, &name)
-    } else {
-        fraggy::read(&name, &text)
-    }
+    Saved::read_with(path, |text, name| match ior::find_summary(text) {
+        Some(json) => ior::read(name, json),
+        None if text.trim_start().starts_with(['{', '[']) => Saved::parse(text, name),
+        None => fraggy::read(name, text),
+    })
 }
 
 impl Input {

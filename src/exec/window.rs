@@ -94,7 +94,7 @@ impl Window {
             while let Some(queued) = next.map(|index| &self.queued[index]) {
                 let outcome = run(&self.op(queued));
                 queued.outcome.store(outcome.map_or_else(|errno| errno as i32, |()| DONE), Ordering::Relaxed);
-                next = queued.next.filter(|_| outcome.is_ok());
+                next = if outcome.is_ok() { queued.next } else { None };
             }
         }
     }

@@ -6,7 +6,7 @@ use nix::sys::stat::fstat;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::sys::fiemap::{Extent, ExtentReader, Fragments};
 use crate::sys::walk::FileType;
 
 const USUAL_BLOCK: u64 = 4096;
@@ -73,7 +73,8 @@ pub struct Layout {
 
 impl Layout {
     /// Takes a file's records in order.
-    fn add(&mut self, record: &Extent, previous: &Extent) {
+    fn add(&mut self, record: &Extent, fragments: &mut Fragments) {
+        let starts_fragment = fragments.add(record);
         self.state = self.state.max(State::of(record));
         if self.state != State::Mapped {
             self.runs.clear();
@@ -83,19 +84,15 @@ impl Layout {
         self.shared |= record.has(Extent::SHARED);
         match self.runs.last_mut() {
             Some(run) if run.end() == record.physical => run.length = run.length.saturating_add(record.length),
-            last => {
-                let starts_fragment = last.is_none() || !record.continues(previous);
-                self.runs.push(Run { start: record.physical, length: record.length, starts_fragment });
-            }
+            _ => self.runs.push(Run { start: record.physical, length: record.length, starts_fragment }),
         }
     }
 
     /// With `may_sync`, a file that has data pending is flushed and asked again.
     pub fn read(reader: &mut ExtentReader, file: impl AsFd, inode: &Inode, may_sync: bool) -> nix::Result<Self> {
         let mut ask = |limit: u64, sync: bool| {
-            let (mut layout, mut previous) = (Self::default(), Extent::default());
-            let add = |record: &Extent| layout.add(record, &std::mem::replace(&mut previous, *record));
-            reader.read_below(&file, limit, sync, add).map(|()| layout)
+            let (mut layout, mut fragments) = (Self::default(), Fragments::default());
+            reader.read_below(&file, limit, sync, |record| layout.add(record, &mut fragments)).map(|()| layout)
         };
         // Looking past the end of a file costs the kernel a tenth of a scan. If the
         // range up to there holds every allocated byte, nothing can lie beyond.
@@ -141,8 +138,8 @@ impl Layout {
 
     #[cfg(test)]
     fn of_records(records: impl IntoIterator<Item = Extent>) -> Self {
-        let (mut layout, mut previous) = (Self::default(), Extent::default());
-        records.into_iter().for_each(|record| layout.add(&record, &std::mem::replace(&mut previous, record)));
+        let (mut layout, mut fragments) = (Self::default(), Fragments::default());
+        records.into_iter().for_each(|record| layout.add(&record, &mut fragments));
         layout
     }
 }

@@ -1,7 +1,7 @@
 //! Takes the answers in directory order, and keeps every running total of a scan.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{BinaryHeap, HashSet};
 use std::fs::File;
 
 use nix::errno::Errno;
@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::files::FileTally;
-use super::layout::{Inode, Layout, State, is_unsupported};
+use super::layout::{Layout, State, is_unsupported};
 use super::map::{Canvas, Use};
 use super::probe::Answer;
 use super::reading::Reading;
 use crate::base::text::{csv_path, encode_with};
+use crate::sys::walk::Links;
 
 /// Paths beyond this many are counted but not listed.
 const LISTED: usize = 100;
@@ -72,27 +73,6 @@ pub struct Coverage {
     pub skipped: LeftOut,
 }
 
-/// Tells the first name of a file from its others.
-#[derive(Default)]
-pub struct Links {
-    /// An inode leaves once all its names were met, which keeps this small.
-    names_to_come: HashMap<(u64, u64), u64>,
-}
-
-impl Links {
-    pub fn is_first(&mut self, inode: &Inode) -> bool {
-        if inode.links <= 1 {
-            return true;
-        }
-        let to_come = self.names_to_come.remove(&inode.identity);
-        let left = to_come.unwrap_or(inode.links) - 1;
-        if left > 0 {
-            self.names_to_come.insert(inode.identity, left);
-        }
-        to_come.is_none()
-    }
-}
-
 /// The least fragmented file is on top, and of equals the one met last.
 type Ranked = (Reverse<u64>, u64, Vec<u8>, u64, u64);
 
@@ -135,7 +115,9 @@ impl Ledger {
 
     pub fn add_answer(&mut self, path: SplitPath<'_>, answer: &Answer) {
         match answer {
-            Answer::File(inode, _) if self.named_files.contains(&inode.identity) || !self.links.is_first(inode) => {
+            Answer::File(inode, _)
+                if self.named_files.contains(&inode.identity) || !self.links.is_first(inode.identity, inode.links) =>
+            {
                 self.coverage.names += 1;
                 self.coverage.repeated_links += 1;
             }

@@ -5,7 +5,7 @@ use std::fs::File;
 use serde::{Deserialize, Serialize};
 
 use super::layout::State;
-use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::sys::fiemap::{Extent, ExtentReader, Fragments};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,8 +23,9 @@ pub fn list(file: &File) -> nix::Result<Vec<ListedExtent>> {
     let mut records: Vec<Extent> = Vec::new();
     ExtentReader::default().read(file, false, |record| records.push(*record))?;
     let has_layout = records.iter().all(|record| State::of(record) == State::Mapped);
-    let fragments = records.chunk_by(|previous, next| next.continues(previous)).zip(1..);
-    let describe = |record: &Extent, fragment: u64| {
+    let mut fragments = Fragments::default();
+    let describe = |record: &Extent| {
+        fragments.add(record);
         let state = State::of(record);
         let flags = [
             (state != State::Mapped, state.name()),
@@ -32,12 +33,12 @@ pub fn list(file: &File) -> nix::Result<Vec<ListedExtent>> {
             (record.has(Extent::SHARED), "shared"),
         ];
         ListedExtent {
-            fragment: has_layout.then_some(fragment),
+            fragment: has_layout.then_some(fragments.count),
             offset: record.logical,
             address: matches!(state, State::Mapped | State::Compressed).then_some(record.physical),
             length: record.length,
             flags: flags.into_iter().filter(|&(set, _)| set).map(|(_, name)| name.to_owned()).collect(),
         }
     };
-    Ok(fragments.flat_map(|(records, number)| records.iter().map(move |record| describe(record, number))).collect())
+    Ok(records.iter().map(describe).collect())
 }

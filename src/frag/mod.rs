@@ -31,6 +31,7 @@ use crate::disk::filesystems::{Facts, FreeSource};
 use crate::disk::space::Space;
 use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Env, RunResult, Warning, Warnings};
+use crate::sys::mounts;
 pub use files::{FileSummary, group_name};
 pub use free::FreeSummary;
 pub use histogram::Bucket;
@@ -185,13 +186,10 @@ pub fn scan(
 
 fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &mut Warnings) -> Option<FreeSummary> {
     let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
-    let (free, warning) = match crate::sys::mounts::containing(handle) {
+    let (free, warning) = match mounts::containing(handle) {
         Some(mount) if Facts::named(filesystem).free_space == Some(FreeSource::Zdb) => match free::zdb::measure(&mount)
         {
-            Ok(free) => {
-                let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
-                (Some(free), Warning::new(Code::FreeSpaceApproximate, caveat))
-            }
+            Ok((free, caveat)) => (Some(free), caveat),
             Err(error) => (None, unknown(&format!("{error:#}"))),
         },
         _ => match free::measure(handle, Some(canvas)) {

@@ -103,7 +103,8 @@ impl Exclusions {
             let glob = Glob::new(pattern.trim_start_matches("./").trim_end_matches('/'));
             set.add(glob.map_err(|error| bad_input!("--exclude {pattern}: {}", error.kind()))?);
         }
-        let here = std::env::current_dir().ok().filter(|_| patterns.iter().any(|pattern| pattern.starts_with('/')));
+        let here =
+            if patterns.iter().any(|pattern| pattern.starts_with('/')) { std::env::current_dir().ok() } else { None };
         Ok(Self {
             patterns: set.build().map_err(|error| bad_input!("--exclude: {error}"))?,
             here: here.map(|here| here.join("").into_os_string().into_encoded_bytes()),

@@ -12,14 +12,13 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
 use super::files::FileTally;
 use super::layout::{Inode, Layout, is_unsupported};
-use super::ledger::Links;
 pub use super::map::{DiskMap, animation};
 use super::{FileSummary, FreeSummary, Options, Roots};
 use crate::base::console::Silent;
 use crate::disk::space::Space;
 use crate::result::latency::Recorder;
 use crate::sys::fiemap::ExtentReader;
-use crate::sys::walk::open_quietly;
+use crate::sys::walk::{Links, open_quietly};
 
 /// `None` where the filesystem cannot say.
 pub fn free_space(dir: &File) -> Option<FreeSummary> {
@@ -32,7 +31,9 @@ pub fn files_of(root: BorrowedFd<'_>, paths: impl Iterator<Item = impl AsRef<CSt
     let (mut reader, mut links) = (ExtentReader::default(), Links::default());
     for path in paths {
         let Ok(file) = open_below(root, path.as_ref()) else { continue };
-        let Some(inode) = Inode::of(&file).ok().filter(|inode| inode.is_regular && links.is_first(inode)) else {
+        let Some(inode) =
+            Inode::of(&file).ok().filter(|inode| inode.is_regular && links.is_first(inode.identity, inode.links))
+        else {
             continue;
         };
         match Layout::read(&mut reader, &file, &inode, false) {

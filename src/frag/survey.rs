@@ -14,6 +14,7 @@ use super::probe::{Batch, Pool};
 use super::roots::{Exclusions, Root, Roots};
 use crate::base::console::Console;
 use crate::base::units::format_count;
+use crate::disk::space::Space;
 use crate::sys::btrfs;
 use crate::sys::file::is_mount_point;
 use crate::sys::walk::{Entry, Event, FileType, Guide, walk_guided};
@@ -58,8 +59,7 @@ impl<'a> Survey<'a> {
         // Batches hold their directories open, and may take a quarter of the descriptors.
         let descriptors = (getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft) / 4).max(2);
         let batches_out = (if threads > 1 { 3 * threads as u64 } else { 0 }).min(descriptors - 1);
-        let is_whole_filesystem = is_mount_point(&roots.handle);
-        let space = crate::disk::space::Space::of(&roots.handle).ok().filter(|_| is_whole_filesystem);
+        let space = if is_mount_point(&roots.handle) { Space::of(&roots.handle).ok() } else { None };
         ledger.named_files = roots.all.iter().filter(|root| !root.is_directory).map(|root| root.identity).collect();
         let claimed: HashSet<_> = roots.all.iter().filter(|root| root.is_directory).map(|root| root.identity).collect();
         Self {
@@ -115,7 +115,7 @@ impl<'a> Survey<'a> {
         self.ledger.coverage.directories += 1;
         let walked = root.open().map_err(anyhow::Error::from).and_then(|handle| walk_guided(handle, self));
         self.send(0)?;
-        if let Some(error) = walked.err().filter(|_| !self.must_stop()) {
+        if let (Err(error), false) = (walked, self.must_stop()) {
             self.ledger.coverage.unreadable.add([b"", &root.shown], &format!("{error:#}"));
         }
         Ok(())

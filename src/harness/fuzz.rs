@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::age::state::{self, Checkpoint};
 use crate::base::keys::Keys;
-use crate::base::text::normalize;
+use crate::base::text::decode;
 use crate::base::toml_form;
 use crate::base::units::MIB;
 use crate::frag::free::{btrfs as btrfs_space, zdb};
@@ -40,11 +40,11 @@ fn plan(keys: Keys) -> Result<()> {
 }
 
 pub fn profile(data: &[u8]) {
-    let _ = toml_form::parse(&normalize(data), "profile").and_then(plan);
+    let _ = toml_form::parse(&decode(data).0, "profile").and_then(plan);
 }
 
 pub fn table(data: &[u8]) {
-    let text = normalize(data);
+    let text = decode(data).0;
     let _ = drift_table::read(&text, "table", &mut Default::default()).and_then(plan);
     let mut keys = Keys::new("folder");
     for (key, file) in ["sizes", "depths", "ages"].into_iter().zip(text.split('|')) {
@@ -83,7 +83,7 @@ pub fn kernel(data: &[u8]) {
 }
 
 pub fn result(data: &[u8]) {
-    let read = || Ok(("result".to_owned(), Saved::parse(&normalize(data), "result")?));
+    let read = || Ok(("result".to_owned(), Saved::parse(&decode(data).0, "result")?));
     let _ = [read(), read()].into_iter().collect::<Result<Vec<_>>>().and_then(|results| {
         let _ = crate::compare::of_saved(&results);
         crate::report::page("", &results, None)

@@ -156,7 +156,7 @@ impl<'a> Ledger<'a> {
 
     /// Syncs now, unless syncs are off or nothing has changed since the last.
     pub fn sync(&mut self) -> Result<()> {
-        let Some(every) = self.sync_every.filter(|_| !self.synced) else { return Ok(()) };
+        let (Some(every), false) = (self.sync_every, self.synced) else { return Ok(()) };
         self.next_sync = (self.tally.churn_bytes / every + 1).saturating_mul(every);
         self.send(Op::new(Kind::Sync, b""), Effect::NONE)
     }

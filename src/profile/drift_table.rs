@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::base::keys::{Keys, Value, weight};
+use crate::base::sheet::loose_cells;
 use crate::base::text::printable;
 use crate::result::{Code, Warnings};
 use crate::workload::drift::MIX;
@@ -16,7 +17,7 @@ const RAW_DEVICE_ONLY: &str = "random_discard";
 pub fn is_table(path: &Path, text: &str) -> bool {
     let has_extension = |wanted: &str| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
     let lines = || text.lines().map(without_comment);
-    let is_row = |line: &str| cells(line).first().is_some_and(|name| operation(name).is_some());
+    let is_row = |line: &str| loose_cells(line).first().is_some_and(|name| operation(name).is_some());
     has_extension("csv")
         || has_extension("tsv")
         || (!has_extension("toml") && lines().any(is_row) && !lines().any(|line| line.contains('=')))
@@ -24,18 +25,6 @@ pub fn is_table(path: &Path, text: &str) -> bool {
 
 fn without_comment(line: &str) -> &str {
     line.split('#').next().unwrap_or_default()
-}
-
-/// The cells that are not empty. No name or weight holds a separator, except a decimal comma.
-fn cells(line: &str) -> Vec<String> {
-    let separator = [';', '\t', '|', ','].into_iter().find(|&separator| line.trim().contains(separator));
-    let mut is_quoted = false;
-    let cells = line.split(|character: char| {
-        is_quoted ^= character == '"';
-        !is_quoted && separator.map_or(character.is_whitespace(), |separator| character == separator)
-    });
-    let bare = |cell: &str| cell.trim_matches(|c: char| c.is_whitespace() || "\"',".contains(c)).to_owned();
-    cells.map(bare).filter(|cell| !cell.is_empty()).collect()
 }
 
 fn operations() -> impl Iterator<Item = &'static str> {
@@ -65,7 +54,7 @@ fn is_number(cell: &str) -> bool {
 pub fn read(text: &str, source: &str, warnings: &mut Warnings) -> Result<Keys> {
     let mut keys = Keys::new(source);
     let mut has_rows = false;
-    let rows: Vec<Vec<String>> = text.lines().map(|line| cells(without_comment(line))).collect();
+    let rows: Vec<Vec<String>> = text.lines().map(|line| loose_cells(without_comment(line))).collect();
     let has_decimal_commas = rows.iter().flatten().any(|cell| cell.contains(',') && is_number(cell));
     for (number, mut row) in (1_usize..).zip(rows) {
         let origin = format!("{source} line {number}");

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::base::keys::{Keys, Value, whole};
-use crate::base::text::{read_file, show};
-use crate::result::{Code, Warnings};
+use crate::base::text::show;
+use crate::result::{Code, Warnings, read_text};
 use crate::workload::histogram::MOST_ROWS;
 
 const FILES: [(&str, &str); 3] =
@@ -22,7 +22,7 @@ pub fn read(folder: &Path, warnings: &mut Warnings) -> Result<Keys> {
         let path = find_ignoring_case(folder, name).ok_or_else(|| {
             bad_input!("--profile {} is a folder, but not a Geriatrix profile: it has no {name}", show(folder))
         })?;
-        keys.set(key, table(&read_file(&path, super::LARGEST_FILE)?, &show(&path), warnings)?);
+        keys.set(key, table(&read_text(&path, super::LARGEST_FILE, warnings)?, &show(&path), warnings)?);
     }
     Ok(keys)
 }

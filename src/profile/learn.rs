@@ -1,6 +1,6 @@
 //! Takes a histogram profile from a real tree. Nothing in it names a file or a directory.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use crate::base::console::Console;
 use crate::base::text::show;
 use crate::base::units::{MAX_SIZE, format_count};
-use crate::sys::walk::{Entry, Event, FileType, walk};
+use crate::sys::walk::{Entry, Event, FileType, Links, walk};
 use crate::workload::histogram::{DEEPEST, MOST_DIRECTORIES};
 
 /// Each is twice as long as the one before. A run could not fill a much shorter window.
@@ -48,7 +48,7 @@ struct Census {
     depths: BTreeMap<u64, Level>,
     /// In seconds.
     modified: Vec<f64>,
-    linked: HashSet<(u64, u64)>,
+    links: Links,
 }
 
 pub fn learn(root: &Path, console: &dyn Console) -> Result<Learned> {
@@ -71,7 +71,7 @@ pub fn learn(root: &Path, console: &dyn Console) -> Result<Learned> {
             Event::Elsewhere(entry) => elsewhere.push(entry.shown()),
             Event::Unreadable(entry, errno) => fault(entry, errno),
             Event::Leaf(entry, FileType::RegularFile) => match entry.stat() {
-                Ok(stat) if stat.st_nlink > 1 && !census.linked.insert((stat.st_dev, stat.st_ino)) => {}
+                Ok(stat) if !census.links.is_first((stat.st_dev, stat.st_ino), stat.st_nlink as _) => {}
                 Ok(stat) => {
                     let is_first = !std::mem::replace(&mut counted[entry.depth], true);
                     let modified = stat.st_mtime as f64 + stat.st_mtime_nsec as f64 / 1e9;

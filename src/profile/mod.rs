@@ -11,12 +11,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::base::keys::{Keys, StoredKeys, Value, whole};
-use crate::base::text::{encode_path, read_file, show};
+use crate::base::keys::{Keys, StoredKeys, Value};
+use crate::base::text::{encode_path, show};
 use crate::base::toml_form;
 use crate::base::units::MIB;
 use crate::plan::{Backend, Workload};
-use crate::result::{Code, Warnings};
+use crate::result::{Code, Warnings, read_text};
 use crate::workload::WORKLOADS;
 pub use built_in::BUILT_IN;
 pub use settings::{Amount, Churn, SyncEvery, parse_fill};
@@ -60,7 +60,7 @@ impl Profile {
             }
             None if source.is_dir() => (encode_path(source), geriatrix::read(source, &mut warnings)?),
             None if source.exists() => {
-                let text = read_file(source, LARGEST_FILE)?;
+                let text = read_text(source, LARGEST_FILE, &mut warnings)?;
                 let keys = if drift_table::is_table(source, &text) {
                     drift_table::read(&text, &show(source), &mut warnings)?
                 } else {
@@ -84,12 +84,7 @@ impl Profile {
         for assignment in assignments {
             toml_form::assign(&mut keys, assignment)?;
         }
-        let version = keys.optional("format_version", whole(1..=u64::MAX))?;
-        if version.is_some_and(|version| version > FORMAT_VERSION) {
-            return Err(
-                keys.fault("format_version", &format!("this fsage reads up to {FORMAT_VERSION}: use a newer one"))
-            );
-        }
+        keys.check_version(FORMAT_VERSION)?;
         let kind = keys.optional("workload", |text| {
             let names: Vec<&str> = WORKLOADS.iter().map(|kind| kind.name).collect();
             let wanted = text.to_lowercase().replace('_', "-");

@@ -160,14 +160,10 @@ fn against_profile<'a>(
     let chart = |wanted: Vec<(f64, f64)>| {
         let points = wanted.iter().enumerate().map(|(row, &(_, share))| (row as f64, share)).collect();
         let profile = Series { name: "profile".to_owned(), style: Style::default(), mark: Mark::Backdrop, points };
-        let outcomes =
-            subjects.iter().filter_map(|subject| {
-                let rows = rows_of(subject).filter(|_| aim(subject).as_ref() == Some(&wanted))?;
-                Some(subject.series(
-                    Mark::Dots,
-                    rows.iter().enumerate().filter_map(|(index, row)| Some((index as f64, row.got?))),
-                ))
-            });
+        let outcomes = subjects.iter().filter(|subject| aim(subject).as_ref() == Some(&wanted)).map(|subject| {
+            let rows = rows_of(subject).into_iter().flatten().enumerate();
+            subject.series(Mark::Dots, rows.filter_map(|(index, row)| Some((index as f64, row.got?))))
+        });
         let names = wanted.iter().map(|&(bound, _)| label(unit, bound));
         let (x, y) =
             (Axis::categories(axis_title, names.collect()), Axis::linear("share of the live files", Unit::Share));

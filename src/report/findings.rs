@@ -45,7 +45,11 @@ impl Findings {
                 .subjects
                 .iter()
                 .any(|other| other.name != subject.name && other.group == subject.group && !other.tests().is_empty());
-            let own = [about_aging(subject), about_layout(subject), about_throughput(subject).filter(|_| !is_compared)];
+            let own = [
+                about_aging(subject),
+                about_layout(subject),
+                if is_compared { None } else { about_throughput(subject) },
+            ];
             findings.sentences.extend(own.into_iter().flatten().map(|text| format!("{}: {text}", subject.name)));
         }
         findings.sentences = findings.sentences.into_iter().unique().collect_vec();

@@ -103,7 +103,7 @@ fn cell(unit: Unit, value: Option<f64>) -> Markup {
 fn rate_cell(group: &[Subject], subject: &Subject, title: &str) -> Markup {
     let Some(test) = subject.test(title) else { return cell(Unit::MibPerS, None) };
     let mut measured = group.iter().filter_map(|other| other.test(title));
-    let baseline = measured.next().filter(|_| measured.next().is_some());
+    let baseline = measured.next_tuple().map(|(first, _)| first);
     html! {
         td {
             (or_unknown(test.median(), number))

@@ -8,15 +8,16 @@ mod warning;
 use std::path::Path;
 
 use anyhow::Result;
-use latency::Latencies;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::show;
 use crate::base::units::GIB;
+use crate::base::version;
 pub use env::Env;
 pub use figures::{Figure, Values};
-pub use warning::{Code, Warning, Warnings};
+use latency::Latencies;
+pub use warning::{Code, Warning, Warnings, read_text};
 
 pub const FORMAT_VERSION: u64 = 1;
 
@@ -59,6 +60,12 @@ impl<Body: Serialize> RunResult<Body> {
     }
 }
 
+/// The body of what a command leaves for the study that started it, in place of a result.
+#[derive(Serialize, Deserialize)]
+pub struct Failed {
+    pub error: String,
+}
+
 /// A saved result whose version is known to be readable.
 pub struct Saved {
     pub command: String,
@@ -70,23 +77,28 @@ pub struct Saved {
 
 impl Saved {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&crate::base::text::read_file(path, GIB)?, &show(path))
+        Self::read_with(path, Self::parse)
+    }
+
+    /// `parse` is given the file's text and name.
+    pub fn read_with(path: &Path, parse: impl FnOnce(&str, &str) -> Result<Self>) -> Result<Self> {
+        let mut warnings = Warnings::default();
+        let mut saved = parse(&read_text(path, GIB, &mut warnings)?, &show(path))?;
+        if !warnings.is_empty() {
+            warnings.extend(saved.decode::<serde::de::IgnoredAny>()?.warnings);
+            saved.json["warnings"] = serde_json::to_value(warnings)?;
+        }
+        Ok(saved)
     }
 
     pub fn parse(text: &str, name: &str) -> Result<Self> {
         let json: serde_json::Value =
             serde_json::from_str(text).map_err(|error| bad_input!("{name} is not an fsage result: {error}"))?;
-        match (json["format_version"].as_u64(), json["command"].as_str()) {
-            (Some(1..=FORMAT_VERSION), Some(command)) => {
-                Ok(Self { command: command.to_owned(), program: "fsage", name: name.to_owned(), json })
-            }
-            (Some(version), _) if version > FORMAT_VERSION => {
-                refuse!(
-                    "{name} has format version {version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
-                )
-            }
-            _ => refuse!("{name} is not an fsage result: it lacks format_version or command"),
-        }
+        let (Some(found), Some(command)) = (json["format_version"].as_u64(), json["command"].as_str()) else {
+            refuse!("{name} is not an fsage result: it lacks format_version or command")
+        };
+        version::check(found, FORMAT_VERSION).map_err(|fault| bad_input!("{name} {fault}"))?;
+        Ok(Self { command: command.to_owned(), program: "fsage", name: name.to_owned(), json })
     }
 
     /// Another program's measurements, as the `command` of fsage that comes nearest would give them.

@@ -1,9 +1,13 @@
 //! Reasons to doubt a figure. docs/warnings.md says what each means.
 
+use std::path::Path;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use strum::EnumProperty;
 
 use crate::base::error::Exit;
+use crate::base::text::{read_file, show};
 
 /// Scripts match on these, so none is ever renamed.
 ///
@@ -90,6 +94,7 @@ pub enum Code {
     SyncFailed,
     TestRepeated,
     TestsUnmatched,
+    TextDamaged,
     TraceCutShort,
     TraceEdited,
     TreatmentLeftOut,
@@ -201,5 +206,51 @@ impl IntoIterator for Warnings {
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
+    }
+}
+
+/// Reads a user's text file of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64, warnings: &mut Warnings) -> Result<String> {
+    let (text, is_damaged) = read_file(path, limit)?;
+    if is_damaged {
+        warnings.add(
+            Code::TextDamaged,
+            format!("{} holds bytes that are not UTF-8, which were replaced: save it as UTF-8", show(path)),
+        );
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn the_index_in_the_manual_lists_each_code_with_its_effect() {
+        let rows = include_str!("../../docs/warnings.md").lines().filter_map(|line| line.strip_prefix("| `"));
+        let mut listed: Vec<(String, &str)> = rows
+            .map(|row| (row.split('`').next().unwrap().to_owned(), row.split('|').nth(1).unwrap().trim()))
+            .collect();
+        listed.sort();
+        let effect = |code: &Code| match code.exit() {
+            Exit::Partial => "exit 3",
+            Exit::Interrupted => "exit 130",
+            _ if code.taints_rate() => "no verdict",
+            _ => "",
+        };
+        let mut known: Vec<_> = Code::iter().map(|code| (code.to_string(), effect(&code))).collect();
+        known.retain(|(name, _)| !name.is_empty());
+        known.sort();
+        assert_eq!(listed, known);
+    }
+
+    #[test]
+    fn a_newer_code_is_kept_and_a_repeat_is_not() {
+        let text = r#"[{"code":"noisy","message":"a"},{"code":"from_the_future","message":"b"}]"#;
+        let mut warnings: Warnings = serde_json::from_str(text).unwrap();
+        warnings.add(Code::Noisy, "a");
+        assert_eq!((serde_json::to_string(&warnings).unwrap().as_str(), warnings.exit()), (text, Exit::Done));
     }
 }

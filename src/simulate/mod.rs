@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::units::format_bytes;
 use crate::plan::path::shown;
 use crate::plan::{Budget, Kind, Op};
+use crate::sys::fiemap::{self, Fragments};
 use fat::Fat;
 use limefs::Limefs;
 
@@ -72,12 +73,12 @@ struct Inode {
 }
 
 impl Inode {
-    /// As `filefrag` counts: a hole does not end a fragment if the blocks skip it exactly, or not at all.
     fn fragments(&self) -> u64 {
-        let follows = |one: &Extent, next: &Extent| {
-            next.physical == one.physical_end() || next.physical == one.physical + (next.logical - one.logical)
-        };
-        self.extents.chunk_by(follows).count() as u64
+        let mut fragments = Fragments::default();
+        for extent in &self.extents {
+            fragments.add(&fiemap::Extent::new(extent.logical, extent.physical, extent.length, 0));
+        }
+        fragments.count
     }
 }
 

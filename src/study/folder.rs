@@ -102,10 +102,9 @@ fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
         return Ok(T::default());
     }
     let damaged = |error| bad_input!("{} is damaged: {error}", show(path));
-    let json: Value = serde_json::from_str(&crate::base::text::read_file(path, 64 * MIB)?).map_err(damaged)?;
-    if json["format_version"].as_u64() > Some(FORMAT_VERSION) {
-        refuse!("{} has format version {}: use a newer fsage", show(path), json["format_version"]);
-    }
+    let json: Value = serde_json::from_str(&crate::base::text::read_file(path, 64 * MIB)?.0).map_err(damaged)?;
+    let found = json["format_version"].as_u64().unwrap_or(FORMAT_VERSION);
+    crate::base::version::check(found, FORMAT_VERSION).map_err(|fault| bad_input!("{} {fault}", show(path)))?;
     Ok(Versioned::<T>::deserialize(json).map_err(damaged)?.content)
 }
 
@@ -138,7 +137,8 @@ impl Folder {
         if !is_new && folder.marker.study != plan.source.name {
             refuse!("{name} holds the study {}: choose another folder", folder.marker.study);
         }
-        let outputs = [SUMMARY_JSON, SUMMARY_CSV, REPORT].map(|file| path.join(file)).into_iter().filter(|_| is_new);
+        let outputs: &[&str] = if is_new { &[SUMMARY_JSON, SUMMARY_CSV, REPORT] } else { &[] };
+        let outputs = outputs.iter().map(|file| path.join(file));
         let cases = plan.cases.iter().map(|case| folder.of(case));
         let foreign_cases = cases.filter(|case| !case.join(PROGRESS).exists() && !is_empty_folder(case));
         if let Some(taken) = outputs.chain(foreign_cases).find(|output| output.symlink_metadata().is_ok()) {

@@ -27,7 +27,6 @@ impl Extent {
     pub const UNWRITTEN: u32 = 0x800;
     pub const SHARED: u32 = 0x2000;
 
-    #[cfg(test)]
     pub fn new(logical: u64, physical: u64, length: u64, flags: u32) -> Self {
         Self { logical, physical, length, flags, ..Self::default() }
     }
@@ -36,11 +35,29 @@ impl Extent {
         self.flags & flags != 0
     }
 
-    /// filefrag's rule: a record carries on a fragment if it starts where the
-    /// previous one ended, or where it would have ended but for a hole.
-    pub fn continues(&self, previous: &Self) -> bool {
-        let across_hole = previous.physical.wrapping_add(self.logical.wrapping_sub(previous.logical));
-        self.physical == previous.physical.wrapping_add(previous.length) || self.physical == across_hole
+    /// Whether its address is known, and it takes its own length there.
+    pub fn is_placed(&self) -> bool {
+        !self.has(Self::INLINE | Self::ENCODED | Self::UNKNOWN)
+    }
+}
+
+/// Counts a file's fragments by filefrag's rule: a record carries on a fragment if it starts where the previous one
+/// ended, or where it would have ended but for a hole.
+#[derive(Default)]
+pub struct Fragments {
+    pub count: u64,
+    previous: Option<Extent>,
+}
+
+impl Fragments {
+    /// Takes the records in order. True if this one starts a fragment.
+    pub fn add(&mut self, record: &Extent) -> bool {
+        let continues = self.previous.replace(*record).is_some_and(|previous| {
+            let distance = record.physical.wrapping_sub(previous.physical);
+            distance == previous.length || distance == record.logical.wrapping_sub(previous.logical)
+        });
+        self.count += u64::from(!continues);
+        !continues
     }
 }
 

@@ -9,8 +9,8 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgid};
 
 use super::file::in_memory;
 use crate::base::text::show;
@@ -61,15 +61,41 @@ pub fn wait(child: &mut Child) -> Result<ExitStatus> {
         }
         if crate::base::interrupt::requested() {
             let waited = interrupted.get_or_insert_with(Instant::now).elapsed();
-            if waited > KILL_AFTER {
+            let id = Pid::from_raw(child.id() as i32);
+            if getpgid(Some(id)) == Ok(id) {
+                // In a group of its own, it has not heard the terminal, and its children would outlive it.
+                let _ = killpg(id, Signal::SIGKILL);
+            } else if waited > KILL_AFTER {
                 child.kill()?;
             } else if waited > ASK_AFTER && !std::mem::replace(&mut asked, true) {
-                kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM)?;
+                kill(id, Signal::SIGTERM)?;
             }
         }
         // Some children are timed, so the pause stays a small share of the run.
         std::thread::sleep((started.elapsed() / 100).clamp(Duration::from_micros(200), Duration::from_millis(50)));
     }
+}
+
+/// The words that run a user's script. Paths go in variables, never into its text.
+pub fn shell(script: &str, stops_at_error: bool) -> [&str; 3] {
+    ["/bin/sh", if stops_at_error { "-ec" } else { "-c" }, script]
+}
+
+/// Runs a user's command, with its output on stderr, since stdout is the result's.
+pub fn run_for_user(command: &mut Command) -> Result<()> {
+    let child = super::child::die_with_parent(command).stdout(std::io::stderr()).spawn();
+    let status = wait(&mut child.context("cannot start the command")?)?;
+    if !status.success() {
+        crate::base::interrupt::check()?;
+        bail!("the command ended with {status}");
+    }
+    Ok(())
+}
+
+pub fn from_words([program, arguments @ ..]: [&str; 3]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command
 }
 
 /// Runs a program to its end, however that comes.

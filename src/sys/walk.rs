@@ -1,5 +1,6 @@
 //! Walks a tree of any depth through directory handles, following no symlink.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -242,6 +243,28 @@ pub fn walk_guided(root: impl AsFd, guide: &mut impl Guide) -> Result<()> {
                 ancestors.push(std::mem::replace(&mut level, child));
             }
         }
+    }
+}
+
+/// Tells the first name of a file from its others.
+#[derive(Default)]
+pub struct Links {
+    /// An inode leaves once all its names were met, which keeps this small.
+    names_to_come: HashMap<(u64, u64), u64>,
+}
+
+impl Links {
+    /// `identity` is the device and the inode number.
+    pub fn is_first(&mut self, identity: (u64, u64), links: u64) -> bool {
+        if links <= 1 {
+            return true;
+        }
+        let to_come = self.names_to_come.remove(&identity);
+        let left = to_come.unwrap_or(links) - 1;
+        if left > 0 {
+            self.names_to_come.insert(identity, left);
+        }
+        to_come.is_none()
     }
 }
 

@@ -5,15 +5,18 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use strum::VariantArray;
 
 use super::{COLUMNS, END_LINE, FORMAT_VERSION, ORIGIN_LINE, Origin, VERSION_LINE};
+use crate::base::sheet::{Sheet, whole_number};
 use crate::base::text::{decode_path, show};
+use crate::base::version;
 use crate::plan::{Kind, Op, path};
 
 /// Two paths of the longest kind, each byte encoded, with room to spare.
-const LONGEST_LINE: u64 = 64 * 1024;
+const LONGEST_LINE: usize = 64 * 1024;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// How a trace that has been read to its end says that it ends.
@@ -26,12 +29,14 @@ pub enum Ending<'a> {
 }
 
 pub struct Reader<'a> {
-    input: Box<dyn BufRead + 'a>,
+    input: BufReader<Box<dyn Read + 'a>>,
     name: String,
     line: Vec<u8>,
     line_number: u64,
-    splitter: csv_core::Reader,
-    cells: Vec<u8>,
+    /// The last line ended in a carriage return, so a line feed may belong to it.
+    after_return: bool,
+    /// `None` until the header is read.
+    sheet: Option<Sheet<6>>,
     origin: Option<Origin>,
     end_digest: Option<String>,
     next_seq: Option<u64>,
@@ -51,27 +56,26 @@ impl<'a> Reader<'a> {
     /// Reads up to the line that names the columns.
     pub fn new(mut input: impl BufRead + 'a, name: String) -> Result<Self> {
         let is_gzip = input.fill_buf().is_ok_and(|start| start.starts_with(&GZIP_MAGIC));
+        let input: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
         let mut reader = Self {
-            input: if is_gzip { Box::new(BufReader::new(MultiGzDecoder::new(input))) } else { Box::new(input) },
+            input: BufReader::new(Box::new(
+                DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+            )),
             name,
             line: Vec::new(),
             line_number: 0,
-            splitter: csv_core::Reader::new(),
-            cells: vec![0; LONGEST_LINE as usize],
+            after_return: false,
+            sheet: None,
             origin: None,
             end_digest: None,
             next_seq: None,
             path: Vec::new(),
             to: Vec::new(),
         };
-        let is_header = |cells: [&[u8]; 6]| {
-            cells.iter().zip(COLUMNS).all(|(cell, name)| cell.eq_ignore_ascii_case(name.as_bytes()))
-        };
-        let has_row = reader.next_row()?;
-        // A spreadsheet may have saved it with another separator.
-        let separator = reader.line.iter().find(|byte| b",;\t".contains(byte));
-        reader.splitter = csv_core::ReaderBuilder::new().delimiter(separator.copied().unwrap_or(b',')).build();
-        if !has_row || !split(&mut reader.splitter, &reader.line, &mut reader.cells).is_some_and(is_header) {
+        if reader.next_row()? {
+            reader.sheet = Sheet::from_header(&reader.line, COLUMNS);
+        }
+        if reader.sheet.is_none() {
             return Err(reader.fault(&format!("a trace starts with the columns {}", COLUMNS.join(","))));
         }
         Ok(reader)
@@ -94,24 +98,33 @@ impl<'a> Reader<'a> {
         bad_input!("{} line {}: {message}", self.name, self.line_number)
     }
 
+    /// Reads a line that ends in LF, CRLF or CR, or as much of it as passes the limit. False at the end.
+    fn next_line(&mut self) -> std::io::Result<bool> {
+        self.line.clear();
+        self.line_number += 1;
+        if std::mem::take(&mut self.after_return) && self.input.fill_buf()?.starts_with(b"\n") {
+            self.input.consume(1);
+        }
+        loop {
+            let buffer = self.input.fill_buf()?;
+            let (end, length) = (buffer.iter().position(|&byte| byte == b'\n' || byte == b'\r'), buffer.len());
+            self.line.extend_from_slice(&buffer[..end.unwrap_or(length)]);
+            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
+            self.input.consume(end.map_or(length, |end| end + 1));
+            if end.is_some() || length == 0 || self.line.len() >= LONGEST_LINE {
+                return Ok(length > 0 || !self.line.is_empty());
+            }
+        }
+    }
+
     /// Moves to the next line that is neither blank nor a comment.
     fn next_row(&mut self) -> Result<bool> {
         loop {
-            self.line.clear();
-            self.line_number += 1;
-            match self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
-                Ok(0) => return Ok(false),
-                Ok(length) if length as u64 == LONGEST_LINE => return Err(self.fault("the line is longer than 64 KiB")),
-                Ok(_) => {}
+            match self.next_line() {
+                Ok(false) => return Ok(false),
+                Ok(true) if self.line.len() >= LONGEST_LINE => return Err(self.fault("the line is longer than 64 KiB")),
+                Ok(true) => {}
                 Err(error) => return Err(self.fault(&format!("the file is damaged or cut short ({error})"))),
-            }
-            if self.line_number == 1 && self.line.starts_with("\u{feff}".as_bytes()) {
-                self.line.drain(..3);
-            }
-            if self.line.trim_ascii_end().contains(&b'\r') {
-                return Err(
-                    self.fault("a line ends in a bare carriage return: save the file with LF or CRLF line ends")
-                );
             }
             match self.line.iter().find(|byte| !byte.is_ascii_whitespace() && !b",;".contains(byte)) {
                 None => {}
@@ -123,13 +136,10 @@ impl<'a> Reader<'a> {
 
     fn read_comment(&mut self) -> Result<(), String> {
         let comment = String::from_utf8_lossy(&self.line);
-        let comment = comment.trim().trim_end_matches(',');
+        let comment = comment.trim().trim_end_matches([',', ';']);
         if let Some(version) = comment.strip_prefix(VERSION_LINE) {
-            if !matches!(version.trim().parse(), Ok(1..=FORMAT_VERSION)) {
-                return Err(format!(
-                    "the trace has format version{version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
-                ));
-            }
+            let found = version.trim().parse().map_err(|_| format!("'{}' is no version", version.trim()))?;
+            version::check(found, FORMAT_VERSION).map_err(|fault| format!("the trace {fault}"))?;
         } else if let Some(json) = comment.strip_prefix(ORIGIN_LINE).filter(|rest| rest.starts_with(" {")) {
             let origin: Origin =
                 serde_json::from_str(json).map_err(|error| format!("the origin is damaged: {error}"))?;
@@ -152,8 +162,11 @@ impl<'a> Reader<'a> {
     }
 
     fn parse_row(&mut self) -> Result<Op<'_>, String> {
-        let [seq, kind, path, offset, length, to] = split(&mut self.splitter, &self.line, &mut self.cells)
-            .ok_or_else(|| format!("a row has the six cells {}", COLUMNS.join(",")))?;
+        // Further columns are left for later versions.
+        let cells = self.sheet.as_mut().map(|sheet| sheet.row(&self.line).cells);
+        let Some([Some(seq), Some(kind), Some(path), Some(offset), Some(length), Some(to)]) = cells else {
+            return Err(format!("a row has the six cells {}", COLUMNS.join(",")));
+        };
         let seq = number("seq", seq)?;
         if let Some(expected) = self.next_seq.filter(|&expected| expected != seq) {
             return Err(format!("seq is {seq} where {expected} is due, so a line is missing or repeated"));
@@ -169,33 +182,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The first six cells of a line, without the spaces around them. Later ones are left for later versions.
-fn split<'c>(splitter: &mut csv_core::Reader, line: &[u8], cells: &'c mut [u8]) -> Option<[&'c [u8]; 6]> {
-    let mut ends = [0_usize; 32];
-    splitter.reset();
-    let (mut state, _, written, mut count) = splitter.read_record(line, cells, &mut ends);
-    if state == csv_core::ReadRecordResult::InputEmpty {
-        // The last line of a file may lack its newline.
-        let (last_state, _, _, more) = splitter.read_record(b"\n", &mut cells[written..], &mut ends[count..]);
-        (state, count) = (last_state, count + more);
-    }
-    let cells = &*cells;
-    (state == csv_core::ReadRecordResult::Record && count >= COLUMNS.len()).then(|| {
-        std::array::from_fn(|index| {
-            cells[index.checked_sub(1).map_or(0, |before| ends[before])..ends[index]].trim_ascii()
-        })
-    })
-}
-
 /// An empty cell is zero.
 fn number(column: &str, cell: &[u8]) -> Result<u64, String> {
-    match cell {
-        b"" => Ok(0),
-        digits => str::from_utf8(digits)
-            .ok()
-            .and_then(|digits| digits.parse().ok())
-            .ok_or_else(|| format!("{column} '{}' is not a whole number", path::shown(cell))),
-    }
+    // A spreadsheet that shows an exponent has dropped digits.
+    let exact = if cell.iter().any(u8::is_ascii_alphabetic) { None } else { whole_number(cell) };
+    exact
+        .or(cell.is_empty().then_some(0))
+        .ok_or_else(|| format!("{column} '{}' is not a whole number in plain digits", path::shown(cell)))
 }
 
 fn decode(cell: &[u8], path: &mut Vec<u8>) -> Result<(), String> {

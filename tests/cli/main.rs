@@ -1,13 +1,14 @@
 //! Tests that drive the binary, linked as one program.
 
-#[macro_use]
-mod support;
-
 mod age;
+mod agreement;
 mod bench;
 mod compare;
 mod frag;
 mod image;
+mod layers;
 mod report;
 mod study;
+mod support;
+mod warnings;
 mod workloads;

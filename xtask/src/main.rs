@@ -11,7 +11,7 @@ const USAGE: &str = "\
 Usage: cargo xtask CHORE
 
 Chores:
-  test [ARGUMENTS]  Install what the tests need (as root), run cargo test, and list any test that was skipped
+  test [ARGUMENTS]  Run cargo test. As root, install what the ignored tests need, and run them too
   peers [ROWS]      Run fsage and its peers in turn on fresh images, and print the ratios (see peers --help)
   dist              Make a static binary, a .deb, man pages and completions in target/dist";
 

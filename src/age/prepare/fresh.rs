@@ -152,7 +152,7 @@ impl Draft {
 /// This shard's part of the churn.
 pub fn churn_of(job: &Job, amount: Amount) -> u64 {
     match amount {
-        Amount::Bytes(bytes) => bytes / job.options.shard.map_or(1, |shard| shard.count),
+        Amount::Bytes(bytes) => bytes / job.options.shards(),
         multiple => multiple.of(job.budget.capacity),
     }
 }

@@ -29,7 +29,7 @@ impl Preview {
     /// `done` is the operations of earlier sittings.
     pub fn of(job: &Job, workload: &dyn Workload, done: u64, console: &dyn Console) -> Result<Self> {
         let goal = job.epochs.last().copied().flatten();
-        let in_time = job.options.duration_seconds.filter(|_| goal.is_none());
+        let in_time = if goal.is_none() { job.options.duration_seconds } else { None };
         let in_time = in_time.map(|seconds| done.saturating_add(ENOUGH_OPS.max((seconds * MOST_OPS_A_SECOND) as u64)));
         let limit = job.options.ops.into_iter().chain(in_time).min();
         let mut preview = Self { syncs: job.options.sync_every.is_some(), ..Self::default() };
@@ -37,8 +37,9 @@ impl Preview {
             if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
                 crate::base::interrupt::check()?;
                 console.progress(None, &format!("checking the plan: {} operations", format_count(after.ops)));
-                if let Some(goal) =
-                    goal.filter(|_| after.ops >= ENOUGH_OPS && after.churn_bytes / 2 >= job.budget.bytes)
+                if let Some(goal) = goal
+                    && after.ops >= ENOUGH_OPS
+                    && after.churn_bytes / 2 >= job.budget.bytes
                 {
                     let at_limit =
                         job.options.ops.map(|ops| (after.churn_bytes as f64 * ops as f64 / after.ops as f64) as u64);

@@ -60,7 +60,7 @@ pub fn prepare(
     checkpoint.warnings = checkpoint.warnings.without(&Code::TreeDiffers);
     if checkpoint.finished {
         let found = audit::compare(&audit::expected_tree(&checkpoint, &*workload, console)?, Some(&site.tree))?;
-        if let Some(stranger) = found.extra.first().filter(|_| is_materializing) {
+        if is_materializing && let Some(stranger) = found.extra.first() {
             refuse!("the tree holds {}, which fsage did not make: move it away", path::shown(&stranger.path));
         }
         if found.count() > 0 {

@@ -35,7 +35,7 @@ pub fn check_room(job: &Job, preview: &Preview, target: &Target, footprint: &Foo
     let needed = if is_replay && job.budget.file_overhead > 0 { preview.peak.live_bytes } else { needed };
     // The first shard answers for all. Later ones find part of the space taken by their own run.
     let is_first = target.path().join(data_dir::NAME).symlink_metadata().is_err();
-    let shards = job.options.shard.filter(|_| is_first).map_or(1, |shard| shard.count);
+    let shards = if is_first { job.options.shards() } else { 1 };
     let needed = needed.saturating_mul(shards);
     if !job.fills_by_df() && space.capacity() > 0 && needed > space.available {
         let remedy = if is_replay { "use a larger filesystem" } else { "lower --capacity or --fill" };
@@ -64,7 +64,7 @@ pub fn concerns(
     target: &Target,
     footprint: &Footprint,
 ) -> Result<Option<String>> {
-    let of_all_shards = |bytes: u64| bytes.saturating_mul(job.options.shard.map_or(1, |shard| shard.count));
+    let of_all_shards = |bytes: u64| bytes.saturating_mul(job.options.shards());
     let taken = of_all_shards(footprint.bytes_for(&preview.peak).saturating_sub(footprint.bytes_for(done)));
     let written = of_all_shards(match job.options.backend {
         Backend::Write => preview.churn_bytes.saturating_sub(done.churn_bytes),

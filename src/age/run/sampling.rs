@@ -1,22 +1,25 @@
 //! Taking a sample, and doing what the user asked for at each.
 
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Run;
+use super::Context;
 use super::clock::Throttle;
-use crate::age::prepare::Preview;
-use crate::age::request::Request;
+use super::driver::Driver;
+use super::pin::Pin;
+use super::record::Record;
 use crate::age::site::tree_path;
 use crate::age::state::Checkpoint;
-use crate::age::watch::{self, Cadence, FileSample, Maps, Sample, hook};
+use crate::age::watch::{self, Cadence, FileSample, Maps, Sample};
 use crate::base::units::MIB;
 use crate::disk::space::Space;
 use crate::frag::{FileSummary, FreeSummary, snapshot};
-use crate::plan::Tally;
+use crate::plan::{Op, Tally};
 use crate::result::Code;
+use crate::sys::programs;
 
 /// Default sampling skips a turn rather than pass this share of the run.
 const DEFAULT_COST_SHARE: f64 = 0.04;
@@ -28,9 +31,13 @@ const FEWEST_SAMPLED_FILES: u64 = 200;
 const BENCH_FILE_SIZE: u64 = 64 * MIB;
 const SAVE_SPACING: u32 = 100;
 
-pub struct Sampler {
-    pub file_sample: FileSample,
-    pub cadence: Cadence,
+pub type Layout = (Option<FileSummary>, Option<FreeSummary>);
+
+pub struct Sampler<'a> {
+    context: Context<'a>,
+    pin: Pin,
+    files: FileSample,
+    cadence: Cadence,
     maps: Option<Maps>,
     /// Nothing was asked of sampling, so its cost comes first.
     is_default: bool,
@@ -41,12 +48,16 @@ pub struct Sampler {
     saves: Throttle,
 }
 
-impl Sampler {
-    pub fn new(request: &Request, checkpoint: &Checkpoint, preview: &Preview) -> Self {
-        let job = &checkpoint.job;
+impl<'a> Sampler<'a> {
+    pub fn new(context: Context<'a>, checkpoint: &Checkpoint) -> Self {
+        let (job, request) = (&checkpoint.job, context.request);
+        // Shards share a machine's CPUs, and their layout does not repeat in any case.
+        let is_alone = job.options.threads == 1 && job.options.shard.is_none();
         Self {
-            file_sample: FileSample::new(job.options.seed),
-            cadence: watch::cadence(request, job, preview),
+            context,
+            pin: if is_alone { Pin::to_current_cpu() } else { Pin::default() },
+            files: FileSample::new(job.options.seed),
+            cadence: watch::cadence(request, job, &context.preview),
             maps: request.sample_maps.as_deref().map(Maps::new),
             is_default: job.options.sample_every.is_none() && watch::flag_needing_samples(request, job).is_none(),
             last_due: checkpoint.tally,
@@ -54,58 +65,60 @@ impl Sampler {
             saves: Throttle::new(SAVE_SPACING, Duration::ZERO),
         }
     }
-}
 
-impl Run<'_> {
-    /// True if the sample meets `--until`.
-    pub(super) fn sample_if_due(&mut self) -> Result<bool> {
-        let (sampler, tally) = (&mut self.sampler, self.position.tally);
-        let Preview { churn_bytes, syncs, .. } = self.preview;
-        if !self
-            .last_kind
-            .is_some_and(|kind| sampler.cadence.is_due(kind, &tally, &sampler.last_due, churn_bytes, syncs))
-        {
-            return Ok(false);
-        }
-        sampler.last_due = tally;
-        if sampler.is_default
-            && self.clock.sampling > self.clock.aging().mul_f64(DEFAULT_COST_SHARE).max(DEFAULT_COST_FLOOR)
-        {
-            return Ok(false);
-        }
-        let file_limit = match sampler.is_default {
-            true => ((tally.ops - sampler.interval_start.0) / OPS_PER_SAMPLED_FILE).max(FEWEST_SAMPLED_FILES) as usize,
-            false => usize::MAX,
-        };
-        self.settle()?;
-        let (seconds, start) = (self.seconds(), Instant::now());
-        let layout = self.layout(file_limit)?;
-        self.clock.sampling += start.elapsed();
-        self.sample(seconds, layout)?;
-        Ok(self.request.until.as_ref().is_some_and(|until| until.holds_at_end_of(&self.record)))
+    pub fn follow(&mut self, op: &Op<'_>) {
+        self.files.follow(op);
     }
 
-    pub(super) fn layout(&mut self, file_limit: usize) -> Result<(Option<FileSummary>, Option<FreeSummary>)> {
-        let tree = self.site()?.tree.clone();
-        Ok((
-            snapshot::files_of(tree.as_fd(), self.sampler.file_sample.paths(file_limit)),
-            snapshot::free_space(&self.target.open()?),
-        ))
+    /// True if the sample meets `--until`.
+    pub fn sample_if_due(&mut self, driver: &mut Driver<'_>, record: &mut Record<'_>) -> Result<bool> {
+        let (tally, preview) = (driver.tally(), &self.context.preview);
+        let is_due = |kind| self.cadence.is_due(kind, &tally, &self.last_due, preview.churn_bytes, preview.syncs);
+        if !driver.last_kind().is_some_and(is_due) {
+            return Ok(false);
+        }
+        self.last_due = tally;
+        let mut file_limit = usize::MAX;
+        if self.is_default {
+            if record.clock.sampling > record.clock.aging().mul_f64(DEFAULT_COST_SHARE).max(DEFAULT_COST_FLOOR) {
+                return Ok(false);
+            }
+            file_limit =
+                ((tally.ops - self.interval_start.0) / OPS_PER_SAMPLED_FILE).max(FEWEST_SAMPLED_FILES) as usize;
+        }
+        driver.settle()?;
+        let (seconds, start) = (record.seconds(), Instant::now());
+        let layout = self.layout(driver, file_limit)?;
+        record.clock.sampling += start.elapsed();
+        self.sample(driver, record, seconds, layout)?;
+        Ok(self.context.request.until.as_ref().is_some_and(|until| until.holds_at_end_of(&record.checkpoint)))
+    }
+
+    /// Records the end of the run, unless the last sample stands for it.
+    pub fn sample_last(&mut self, driver: &mut Driver<'_>, record: &mut Record<'_>, layout: Layout) -> Result<()> {
+        let tally = driver.tally();
+        let is_sampled = record.checkpoint.history.samples.last().is_some_and(|last| {
+            (last.churn_bytes, last.live_files, last.marks) == (tally.churn_bytes, tally.live_files, tally.marks)
+        });
+        if is_sampled || self.cadence == Cadence::Never {
+            Ok(())
+        } else {
+            self.sample(driver, record, record.seconds(), layout)
+        }
+    }
+
+    pub fn layout(&self, driver: &mut Driver<'_>, file_limit: usize) -> Result<Layout> {
+        let files = snapshot::files_of(driver.tree()?.as_fd(), self.files.paths(file_limit));
+        Ok((files, snapshot::free_space(&self.context.target.open()?)))
     }
 
     /// Records a sample, as of `seconds` of aging, and runs what goes with it.
-    pub(super) fn sample(
-        &mut self,
-        seconds: f64,
-        (files, free): (Option<FileSummary>, Option<FreeSummary>),
-    ) -> Result<()> {
-        let start = Instant::now();
-        let tally = self.position.tally;
+    fn sample(&mut self, driver: &mut Driver<'_>, record: &mut Record<'_>, seconds: f64, layout: Layout) -> Result<()> {
+        let (start, tally) = (Instant::now(), driver.tally());
         let (ops_then, churn_then, seconds_then) =
-            std::mem::replace(&mut self.sampler.interval_start, (tally.ops, tally.churn_bytes, seconds));
+            std::mem::replace(&mut self.interval_start, (tally.ops, tally.churn_bytes, seconds));
         let rate = |amount: u64| (seconds > seconds_then).then(|| amount as f64 / (seconds - seconds_then));
-        self.executor.hand_over_latencies(&mut self.interval);
-        let space = Space::of(&self.site()?.tree)?;
+        let space = Space::of(driver.tree()?)?;
         let mut sample = Sample {
             ops: tally.ops,
             seconds,
@@ -113,54 +126,50 @@ impl Run<'_> {
             marks: tally.marks,
             live_files: tally.live_files,
             live_bytes: tally.live_bytes,
-            fill: self.record.job.measured_fill(&tally, space.fill()),
+            fill: record.checkpoint.job.measured_fill(&tally, space.fill()),
             df: space.fill(),
             ops_per_s: rate(tally.ops - ops_then),
             bytes_per_s: rate(tally.churn_bytes - churn_then),
-            latency: self.interval.brief_summary(),
-            files,
-            free,
+            latency: record.end_interval(driver),
+            files: layout.0,
+            free: layout.1,
             ..Sample::default()
         };
-        self.latencies.absorb(&mut self.interval);
-        let treated = self.treat(&mut sample, &space);
-        self.record.history.samples.push(sample);
-        self.clock.sampling += start.elapsed();
+        let treated = self.treat(driver, record, &mut sample, &space);
+        record.checkpoint.history.samples.push(sample);
+        record.clock.sampling += start.elapsed();
         treated?;
-        self.publish();
+        self.publish(driver, record);
         Ok(())
     }
 
-    fn tolerate<T>(&mut self, code: Code, flag: &str, outcome: Result<T>) -> Option<T> {
-        let is_news = !crate::base::interrupt::requested() && !self.record.warnings.has(&code);
-        if let Some(error) = outcome.as_ref().err().filter(|_| is_news) {
-            let message = format!("{flag} failed, and the run went on: {error:#}");
-            self.console.note(&message);
-            self.record.warnings.add(code, message);
+    fn treat(
+        &mut self,
+        driver: &mut Driver<'_>,
+        record: &mut Record<'_>,
+        sample: &mut Sample,
+        space: &Space,
+    ) -> Result<()> {
+        let (target, number) = (self.context.target, record.checkpoint.history.samples.len() + 1);
+        if let Some(maps) = &mut self.maps {
+            record.tolerate(Code::SampleMapFailed, "--sample-maps", maps.draw(target.path(), number));
         }
-        outcome.ok()
-    }
-
-    fn treat(&mut self, sample: &mut Sample, space: &Space) -> Result<()> {
-        let (target, number) = (self.target, self.record.history.samples.len() + 1);
-        let tree = tree_path(target, self.record.job.options.shard);
-        if let Some(drawn) = self.sampler.maps.as_mut().map(|maps| maps.draw(target.path(), number)) {
-            self.tolerate(Code::SampleMapFailed, "--sample-maps", drawn);
-        }
-        if self.record.job.options.trim {
+        if record.checkpoint.job.options.trim {
             let start = Instant::now();
             let trimmed = crate::sys::file::trim(target.open()?).map_err(anyhow::Error::from);
             sample.trim_seconds =
-                self.tolerate(Code::TrimFailed, "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
+                record.tolerate(Code::TrimFailed, "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
         }
-        let tests = self.record.job.options.sample_bench.clone();
-        if !tests.is_empty() {
-            let size = (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE);
-            let benched = self.released(|run| run.pin.lifted(|| crate::bench::sample(target, &tree, &tests, size)))?;
-            if let Some((results, warnings)) = self.tolerate(Code::SampleBenchFailed, "--sample-bench", benched) {
+        let options = &record.checkpoint.job.options;
+        if !options.sample_bench.is_empty() {
+            let (tree, size) =
+                (tree_path(target, options.shard), (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE));
+            let bench = || crate::bench::sample(target, &tree, &options.sample_bench, size);
+            let benched = driver.released(|| self.pin.lifted(bench))?;
+            if let Some((results, warnings)) = record.tolerate(Code::SampleBenchFailed, "--sample-bench", benched) {
                 sample.bench = Some(results);
                 for warning in warnings {
-                    self.record.warnings.add_once(warning.code, warning.message);
+                    record.checkpoint.warnings.add_once(warning.code, warning.message);
                 }
             }
         }
@@ -168,27 +177,35 @@ impl Run<'_> {
     }
 
     /// Hands the newest sample to `--out`, then to `--on-sample`.
-    fn publish(&mut self) {
-        let (start, request) = (Instant::now(), self.request);
-        let saved = request.out.as_deref().filter(|out| out.is_file() || !out.exists());
-        if let Some(out) = saved.filter(|_| request.on_sample.is_some() || self.sampler.saves.is_due(start)) {
-            self.update_record();
-            let saved = self.result().save(out);
-            self.tolerate(Code::OutNotUpdated, "Updating --out", saved);
-            self.sampler.saves.done(start.elapsed());
+    fn publish(&mut self, driver: &Driver<'_>, record: &mut Record<'_>) {
+        let (start, request) = (Instant::now(), self.context.request);
+        if let Some(out) = &request.out
+            && (out.is_file() || !out.exists())
+            && (request.on_sample.is_some() || self.saves.is_due(start))
+        {
+            record.update(driver);
+            record.tolerate(Code::OutNotUpdated, "Updating --out", record.result().save(out));
+            self.saves.done(start.elapsed());
         }
-        if let Some((command, sample)) = request.on_sample.as_deref().zip(self.record.history.samples.last()) {
-            let (number, tree) =
-                (self.record.history.samples.len(), tree_path(self.target, self.record.job.options.shard));
-            let ran = self.pin.lifted(|| hook::run(command, sample, number, self.target.path(), &tree));
-            self.tolerate(Code::OnSampleFailed, "--on-sample", ran);
+        if let Some(script) = &request.on_sample {
+            let ran = self.pin.lifted(|| self.run_hook(script, &record.checkpoint));
+            record.tolerate(Code::OnSampleFailed, "--on-sample", ran);
         }
-        self.clock.sampling += start.elapsed();
+        record.clock.sampling += start.elapsed();
     }
 
-    pub(super) fn animate_maps(&mut self) {
-        if let Some(animated) = self.sampler.maps.as_ref().map(Maps::animate) {
-            self.tolerate(Code::SampleMapFailed, "--sample-maps", animated);
+    fn run_hook(&self, script: &str, checkpoint: &Checkpoint) -> Result<()> {
+        let (target, samples) = (self.context.target, &checkpoint.history.samples);
+        let input = crate::sys::file::in_memory((serde_json::to_string(&samples.last())? + "\n").as_bytes())?;
+        let mut command = programs::from_words(programs::shell(script, false));
+        command.env("FSAGE_SAMPLE", samples.len().to_string()).env("FSAGE_DIR", target.path());
+        command.env("FSAGE_TREE", tree_path(target, checkpoint.job.options.shard));
+        programs::run_for_user(command.stdin(input).process_group(0))
+    }
+
+    pub fn animate_maps(&self, record: &mut Record<'_>) {
+        if let Some(maps) = &self.maps {
+            record.tolerate(Code::SampleMapFailed, "--sample-maps", maps.animate());
         }
     }
 }

@@ -179,12 +179,8 @@ pub fn decode(bytes: &[u8]) -> Result<(u64, Checkpoint), String> {
         .and_then(|rest| str::from_utf8(rest.split(|&byte| byte == b'\n').next()?).ok()?.parse::<u64>().ok());
     let size = bytes.len() as u64;
     let is_whole = size >= SMALLEST && size.is_power_of_two();
+    version.map_or(Ok(()), |found| crate::base::version::check(found, FORMAT_VERSION))?;
     match version {
-        Some(version) if version > FORMAT_VERSION => {
-            return Err(format!(
-                "has format version {version}, and this fsage reads up to {FORMAT_VERSION}: use a newer fsage"
-            ));
-        }
         Some(FORMAT_VERSION) if is_whole => {}
         Some(FORMAT_VERSION) => return Err(damaged("it is cut short")),
         _ if is_whole && bytes.iter().all(|&byte| byte == 0) => {

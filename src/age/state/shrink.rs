@@ -85,6 +85,9 @@ mod tests {
             Round { mark: number, marks: 1, seconds, write_seconds: 0.0, bytes: 1 }.add_to(&mut whole.history.rounds);
         }
         whole.latency = recorder.summary();
+        let sample =
+            |ops: u64| crate::age::Sample { ops: ops.wrapping_mul(0x9e37_79b9_7f4a_7c15), ..Default::default() };
+        whole.history.samples = (0..2000).map(sample).collect();
 
         let deflated = fit(&whole, 12_000).unwrap();
         assert!(deflated.len() <= 12_000);
@@ -96,6 +99,6 @@ mod tests {
         assert_eq!((after.count, after.total_ns, after.max_ns), (before.count, before.total_ns, before.max_ns));
         assert!((after.p90_ns.unwrap() as f64 / before.p90_ns.unwrap() as f64 - 1.0).abs() < 0.005);
         let has = |code: Code| kept.warnings.iter().filter(|warning| warning.code == code).count() == 1;
-        assert!(has(Code::RoundsJoined) && has(Code::LatenciesCoarsened));
+        assert!(has(Code::RoundsJoined) && has(Code::LatenciesCoarsened) && has(Code::SamplesThinned));
     }
 }

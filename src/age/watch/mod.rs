@@ -3,7 +3,6 @@
 mod cadence;
 mod condition;
 mod file_sample;
-pub mod hook;
 mod maps;
 mod rounds;
 

@@ -49,7 +49,7 @@ pub fn of(plan: &Plan) -> RunResult<Outline> {
         cases: cases.collect(),
         commands: plan.commands(),
     };
-    RunResult::new("study", Env::of_machine(), outline)
+    RunResult { warnings: plan.source.warnings.clone(), ..RunResult::new("study", Env::of_machine(), outline) }
 }
 
 pub fn text(result: &RunResult<Outline>) -> String {

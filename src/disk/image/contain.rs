@@ -31,10 +31,12 @@ pub fn run(point: &Path, words: &[OsString]) -> Result<i32> {
     {
         *program = std::path::absolute(&program)?.into();
     }
-    wait_for(supervised(point, &words))
+    let mut supervisor = supervised(point, &words);
+    let status = in_new_namespace(|| crate::sys::programs::wait(&mut die_with_parent(&mut supervisor).spawn()?))?;
+    Ok(status.code().unwrap_or_else(|| SIGNALLED + status.signal().unwrap_or(0)))
 }
 
-/// The command for [`wait_for`], which starts in `point`.
+/// The command for [`in_new_namespace`], which starts in `point`.
 pub fn supervised(point: &Path, words: &[impl AsRef<OsStr>]) -> Command {
     let mut supervisor = crate::sys::programs::fsage();
     supervisor.args(["image", "supervise", "--"]).args(words);
@@ -42,14 +44,10 @@ pub fn supervised(point: &Path, words: &[impl AsRef<OsStr>]) -> Command {
     supervisor
 }
 
-pub fn wait_for(mut supervisor: Command) -> Result<i32> {
+pub fn in_new_namespace<T: Send>(run: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     // A thread that has left its PID namespace can start only one family of children, so this one is thrown away.
-    let thread = std::thread::spawn(move || {
-        unshare(CloneFlags::CLONE_NEWPID).context("cannot make a PID namespace")?;
-        crate::sys::programs::wait(&mut die_with_parent(&mut supervisor).spawn()?)
-    });
-    let status = thread.join().map_err(|_| anyhow!("the command's supervisor was lost"))??;
-    Ok(status.code().unwrap_or_else(|| SIGNALLED + status.signal().unwrap_or(0)))
+    let work = || unshare(CloneFlags::CLONE_NEWPID).context("cannot make a PID namespace").and_then(|()| run());
+    std::thread::scope(|scope| scope.spawn(work).join()).map_err(|_| anyhow!("the command's supervisor was lost"))?
 }
 
 /// Puts `point` in place of each `{}`.

@@ -62,7 +62,7 @@ pub fn keep_run_state(source: &Path, hollow: &Path, is_kept: impl Fn(&str) -> bo
         let (mut content, mut extents) = (Vec::new(), Vec::new());
         (&file).take(LARGEST_KEPT).read_to_end(&mut content)?;
         ExtentReader::default().read(&file, false, |extent| extents.push(*extent))?;
-        extents.retain(|extent| !extent.has(Extent::INLINE | Extent::ENCODED | Extent::UNKNOWN));
+        extents.retain(Extent::is_placed);
         for extent in extents {
             let rest = content.get(extent.logical as usize..).unwrap_or_default();
             let bytes = &rest[..rest.len().min(extent.length as usize)];

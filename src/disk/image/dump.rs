@@ -96,13 +96,8 @@ impl Reader {
         let mut input = BufReader::new(file);
         let first_line = read_line(&mut input)?;
         let version = str::from_utf8(&first_line).ok().and_then(|line| line.strip_prefix(MAGIC)?.trim().parse().ok());
-        match version {
-            Some(VERSION) => {}
-            Some(version) if version > VERSION => {
-                refuse!("{name} has dump version {version}, and this fsage reads up to {VERSION}: use a newer fsage")
-            }
-            _ => refuse!("{name} is not a dump made by fsage image save"),
-        }
+        let Some(version) = version else { refuse!("{name} is not a dump made by fsage image save") };
+        crate::base::version::check(version, VERSION).map_err(|fault| bad_input!("the dump {name} {fault}"))?;
         let mut stream = BufReader::new(GzDecoder::new(input));
         let line = read_line(&mut stream).map_err(|error| damaged(&name, error))?;
         let header: Header = serde_json::from_slice(&line).map_err(|error| damaged(&name, error))?;
@@ -138,8 +133,9 @@ impl Reader {
         self.stream.read_exact(&mut length)?;
         let (offset, length) = (u64::from_le_bytes(offset), u32::from_le_bytes(length));
         let fits = offset >= reached && offset.saturating_add(length.into()) <= self.header.size;
-        let run = buffer.get_mut(..length as usize).filter(|_| fits);
-        let run = run.ok_or_else(|| io::Error::other("a run of blocks is out of place"))?;
+        let (Some(run), true) = (buffer.get_mut(..length as usize), fits) else {
+            return Err(io::Error::other("a run of blocks is out of place"));
+        };
         self.stream.read_exact(run)?;
         Ok((offset, run))
     }

@@ -4,15 +4,22 @@ use anyhow::{Context, Result};
 
 use super::{FreeSummary, FreeTally};
 use crate::base::units::parse_size;
+use crate::result::{Code, Warning};
 use crate::sys::mounts::Mount;
 use crate::sys::programs;
 
-pub fn measure(mount: &Mount) -> Result<FreeSummary> {
+pub fn measure(mount: &Mount) -> Result<(FreeSummary, Warning)> {
     let dataset = mount.source.to_string_lossy();
     let pool = dataset.split(['/', '@']).next().filter(|pool| pool.starts_with(char::is_alphabetic));
     let pool = pool.with_context(|| format!("{dataset} names no pool"))?;
     let output = programs::run(programs::packaged("zdb", "zfsutils-linux")?.args(["-mm", pool]))?;
-    parse(&String::from_utf8_lossy(&output)).context("zdb -mm printed no free-space histogram")
+    read(&String::from_utf8_lossy(&output))
+}
+
+fn read(output: &str) -> Result<(FreeSummary, Warning)> {
+    let free = parse(output).context("zdb -mm printed no free-space histogram")?;
+    let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
+    Ok((free, Warning::new(Code::FreeSpaceApproximate, caveat)))
 }
 
 /// Counts each run at the lower edge of its row, as ZFS does. `None` if no metaslab has a histogram.
@@ -80,7 +87,8 @@ space map object 41:
 
     #[test]
     fn each_metaslab_counts_once() {
-        let free = parse(SAMPLE).unwrap();
+        let (free, caveat) = read(SAMPLE).unwrap();
+        assert_eq!(caveat.code, Code::FreeSpaceApproximate);
         assert_eq!((free.bytes, free.extents), (32 * MIB, 265));
         assert_eq!((free.smallest, free.largest, free.huge_page_share), (Some(4 * KIB), Some(16 * MIB), None));
         assert_eq!(free.score, Some((95.0 + 8.0 * 5.0 + 7.0 * 20.0) / 32.0));

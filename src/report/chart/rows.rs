@@ -65,8 +65,8 @@ fn draw(row: &Row, sorted: &[f64], scale: &Scale, y: f64) -> Markup {
         @match row.spread {
             Spread::Repeats(_) => {
                 rect x=(lower) y=(y - 7.0) width=(tenths(upper - lower).max(1.0)) height="14" fill=(colour) fill-opacity="0.4" stroke=(colour) {}
-                @for &value in sorted.iter().filter(|_| sorted.len() <= MOST_DOTS) {
-                    circle cx=(scale.at(value)) cy=(y) r="1.8" fill=(colour) {}
+                @if sorted.len() <= MOST_DOTS {
+                    @for &value in sorted { circle cx=(scale.at(value)) cy=(y) r="1.8" fill=(colour) {} }
                 }
                 line x1=(middle) x2=(middle) y1=(y - 8.0) y2=(y + 8.0) stroke="#222" stroke-width="2" {}
             }

@@ -50,8 +50,8 @@ impl Runner<'_> {
         }
         let kinds = self.folder.marker.available.get(&group_of(case)?)?;
         let simulates = case.steps.iter().any(|step| matches!(step.action, Action::Simulate(_)));
-        let least = *kinds.values().min().filter(|_| kinds.len() > 1 || simulates)?;
-        Some((least as f64 * (1.0 - METADATA_SHARE)) as u64 / MIB * MIB)
+        let least = *kinds.values().min()?;
+        (kinds.len() > 1 || simulates).then(|| (least as f64 * (1.0 - METADATA_SHARE)) as u64 / MIB * MIB)
     }
 
     /// The case's group, if the space of its kind of filesystem is not known yet.
@@ -65,7 +65,7 @@ impl Runner<'_> {
     /// The same, if the measurement would be made on the device or directory itself.
     pub(super) fn group_to_measure_in_place(&self, case: &Case) -> Result<Option<String>> {
         let is_free = !self.disk(case)?.is_image() && !self.folder.progress(case)?.made;
-        Ok(self.unmeasured_group(case).filter(|_| is_free))
+        Ok(if is_free { self.unmeasured_group(case) } else { None })
     }
 
     /// Only formatting could tell whether a newcomer lowers a budget that is in use, and by then it is too late.
@@ -90,7 +90,7 @@ impl Runner<'_> {
     pub(super) fn measure_images(&mut self, plan: &Plan) -> Result<()> {
         for case in &plan.cases {
             let disk = self.disk(case)?;
-            let Some(group) = self.unmeasured_group(case).filter(|_| disk.is_image()) else { continue };
+            let (Some(group), true) = (self.unmeasured_group(case), disk.is_image()) else { continue };
             let scratch = tempfile::Builder::new().prefix(".fsage-draft-").tempdir_in(&self.folder.path)?;
             let available = space_of(&disk.moved_to(&scratch.path().join("disk.img"))?);
             let available = available.with_context(|| case.name.clone())?;

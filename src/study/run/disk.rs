@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::stamp::{Maker, Stamp};
 use crate::base::text::{shell_word, show};
@@ -15,7 +15,6 @@ use crate::base::units::MIB;
 use crate::disk::image::{self, Access, Device, Mounted, contain};
 use crate::study::spec::disk_spec::{DiskSpec, check_label};
 use crate::study::spec::plan::Case;
-use crate::sys::child::die_with_parent;
 use crate::sys::file::{next_data, next_hole};
 use crate::sys::programs;
 
@@ -33,7 +32,7 @@ pub struct Disk<'a> {
 impl<'a> Disk<'a> {
     pub fn new(case: &'a Case, folder: &Path, device: Option<&Path>, stamp: Stamp) -> Result<Self> {
         let (spec, variables) = (&case.disk, &case.variables[..]);
-        let device = device.filter(|_| matches!(spec, DiskSpec::Own { .. }));
+        let on_device = device.is_some() && matches!(spec, DiskSpec::Own { .. });
         let path = match spec {
             DiskSpec::Own { .. } => device.map_or_else(|| folder.join("disk.img"), Path::to_owned),
             DiskSpec::Custom { directory, .. } => {
@@ -41,7 +40,7 @@ impl<'a> Disk<'a> {
             }
         };
         let (path, folder) = (std::path::absolute(path)?, std::path::absolute(folder)?);
-        Ok(Self { spec, path, on_device: device.is_some(), folder, variables, stamp })
+        Ok(Self { spec, path, on_device, folder, variables, stamp })
     }
 
     pub fn is_image(&self) -> bool {
@@ -206,29 +205,18 @@ impl<'a> Disk<'a> {
         if matches!(self.spec, DiskSpec::Custom { .. }) {
             return self.run_hook("treatment", &Some(script.to_owned()));
         }
-        let mut command = contain::supervised(root, &["/bin/sh", "-ec", script]);
-        self.equip(&mut command, root);
-        let code = contain::wait_for(command)?;
-        crate::base::interrupt::check()?;
-        ensure!(code == 0, "the command failed with exit code {code}");
-        Ok(())
+        let mut command = contain::supervised(root, &programs::shell(script, true));
+        contain::in_new_namespace(|| self.run_equipped(&mut command, root))
     }
 
     fn run_hook(&self, name: &str, script: &Option<String>) -> Result<()> {
         let Some(script) = script else { return Ok(()) };
-        let mut command = Command::new("/bin/sh");
-        self.equip(command.arg("-ec").arg(script), &self.path);
-        let status = programs::wait(&mut die_with_parent(&mut command).spawn().context("cannot run /bin/sh")?)?;
-        if !status.success() {
-            crate::base::interrupt::check()?;
-        }
-        ensure!(status.success(), "the {name} command failed ({status})");
-        Ok(())
+        let ran = self.run_equipped(&mut programs::from_words(programs::shell(script, true)), &self.path);
+        ran.with_context(|| format!("the {name} command failed"))
     }
 
-    fn equip(&self, command: &mut Command, root: &Path) {
+    fn run_equipped(&self, command: &mut Command, root: &Path) -> Result<()> {
         command.envs(self.variables.iter().cloned()).env("FSAGE_MOUNT", root).env("FSAGE_FOLDER", &self.folder);
-        // Standard output is the summary's.
-        command.stdin(Stdio::null()).stdout(std::io::stderr());
+        programs::run_for_user(command.stdin(Stdio::null()))
     }
 }

@@ -15,10 +15,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use disk::Disk;
-use perform::StepRun;
-use serde_json::Value;
-use turns::Timing;
 
 use super::folder::Folder;
 use super::spec::plan::{Case, Plan};
@@ -27,8 +23,12 @@ use super::summary::{self, Summary};
 use crate::base::console::Console;
 use crate::base::error::{Exit, Interrupted};
 use crate::base::text::show;
+use crate::frag::Scan;
 use crate::result::{Code, RunResult, Saved, Warnings};
+use disk::Disk;
+use perform::StepRun;
 use resume::is_pristine;
+use turns::Timing;
 
 pub struct Options {
     pub folder: PathBuf,
@@ -53,7 +53,7 @@ pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<(Run
     runner.check(plan).inspect_err(|_| runner.folder.remove_if_new())?;
     runner.folder.save_marker()?;
     runner.measure_other_disks(plan)?;
-    let mut warnings = Warnings::default();
+    let mut warnings = plan.source.warnings.clone();
     // The states that are compared with each other are timed together.
     let together = if plan.compares_cases { plan.cases.len() } else { 1 };
     'study: for cases in plan.cases.chunks(together) {
@@ -153,7 +153,7 @@ impl Runner<'_> {
     fn has_settled(&self, case: &Case, index: usize) -> Result<bool> {
         let scans = (0..index).rev().filter(|&earlier| case.steps[earlier].kind == "frag");
         let scans = scans.map(|earlier| self.folder.result(case, earlier)).filter(|path| path.exists());
-        let count = |path: PathBuf| Ok(Saved::read(&path)?.decode::<Value>()?.body["files"]["fragments"].as_u64());
+        let count = |path: PathBuf| Ok(Saved::read(&path)?.decode::<Scan>()?.body.files.map(|files| files.fragments));
         let counts = scans.take(2).map(count).collect::<Result<Vec<_>>>()?;
         Ok(matches!(counts[..], [last, before] if last == before))
     }

@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
 
 use super::disk::Disk;
 use crate::base::error::Exit;
 use crate::base::text::show;
-use crate::result::Code;
+use crate::result::{Code, Failed, Saved};
 use crate::study::spec::step::{Action, Step};
 use crate::sys::child::die_with_parent;
 use crate::sys::programs;
@@ -43,24 +43,31 @@ impl StepRun<'_> {
         let (name, words) = self.step.action.command().context("a treatment is no command of fsage")?;
         let draft = std::path::absolute(destination.with_extension("unfinished"))?;
         let is_aging = matches!(self.step.action, Action::Age(_));
-        let mut ran = self.run_fsage(name, words, &draft, is_aging && self.is_retry)?;
-        if is_aging && self.is_retry && ran.status.code() == Some(Exit::BadInput as i32) {
+        let failure = draft.with_extension("failure");
+        let run = |resume: bool| {
+            let _ = (fs::remove_file(&draft), fs::remove_file(&failure));
+            self.run_fsage(name, words, [&draft, &failure], resume)
+        };
+        let mut status = run(is_aging && self.is_retry)?;
+        if is_aging && self.is_retry && status.code() == Some(Exit::BadInput as i32) {
             // The earlier attempt ended before it had anything to resume.
-            ran = self.run_fsage(name, words, &draft, false)?;
+            status = run(false)?;
         }
+        // An aging run that fails keeps the cause in its own result.
+        let cause_in = |path: &Path| Some(Saved::read(path).ok()?.decode::<Failed>().ok()?.body.error);
+        let cause = if status.success() { None } else { cause_in(&failure).or_else(|| cause_in(&draft)) };
+        let _ = fs::remove_file(&failure);
         crate::base::interrupt::check()?;
         // A measurement that left something out says so in its warnings.
-        if !ran.status.success() && (is_aging || ran.status.code() != Some(Exit::Partial as i32)) {
-            let stderr = String::from_utf8_lossy(&ran.stderr);
-            let cause =
-                stderr.split_once("fsage: ").map_or(ran.status.to_string(), |(_, cause)| cause.trim().to_owned());
-            bail!("{} failed: {cause}", self.step.kind);
+        if !status.success() && (is_aging || status.code() != Some(Exit::Partial as i32)) {
+            bail!("{} failed: {}", self.step.kind, cause.unwrap_or_else(|| status.to_string()));
         }
         fs::rename(&draft, destination).with_context(|| format!("cannot write {}", show(destination)))
     }
 
-    fn run_fsage(&self, name: &str, words: &[String], out: &Path, resume: bool) -> Result<Output> {
+    fn run_fsage(&self, name: &str, words: &[String], [out, failure]: [&Path; 2], resume: bool) -> Result<ExitStatus> {
         let mut command = programs::fsage();
+        command.arg("--failure-file").arg(failure);
         command.arg(name).args(words).arg(format!("--label={}", self.label)).arg("--out").arg(out).stdin(Stdio::null());
         if name == "age" {
             // For --on-sample.
@@ -72,10 +79,9 @@ impl StepRun<'_> {
             command.args(self.disk.arguments()?);
         }
         if self.quiet || self.disk.is_image() {
-            return programs::capture(command.arg("--quiet"));
+            return Ok(programs::capture(command.arg("--quiet"))?.status);
         }
         // A step on a real disk can take hours, so it shows its own progress.
-        let status = programs::wait(&mut die_with_parent(command.stdout(Stdio::null())).spawn()?)?;
-        Ok(Output { status, stdout: Vec::new(), stderr: Vec::new() })
+        programs::wait(&mut die_with_parent(command.stdout(Stdio::null())).spawn()?)
     }
 }

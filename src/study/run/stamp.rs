@@ -67,7 +67,7 @@ impl Stamp {
 
     /// Who made the directory's fsage-data, if it has one.
     pub fn maker_in(&self, directory: &Path) -> Result<Option<Maker>> {
-        let maker = |data: DataDir| match read_file(&data.path.join(MARKER), 64).unwrap_or_default().split_once(' ') {
+        let maker = |data: DataDir| match read_file(&data.path.join(MARKER), 64).unwrap_or_default().0.split_once(' ') {
             Some((study, case)) if study == self.study && case == self.case => Maker::ThisCase,
             Some((study, _)) if study == self.study => Maker::AnotherCase,
             _ => Maker::Stranger,

@@ -90,7 +90,9 @@ impl Treatment {
                 // Afterwards, since it reads the files into the cache.
                 warnings
                     .extend(disk.visit(|root| tree_in(root).and_then(|tree| zeros::doubt(&tree, &files_in(&tree)?)))?);
-                body.space_saved = body.space_saved.filter(|_| warnings.is_empty());
+                if !warnings.is_empty() {
+                    body.space_saved = None;
+                }
             }
         }
         let env = disk.visit(|root| Ok(Env::of(File::open(root)?)))?;

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeValue;
 
 use crate::base::keys::{Keys, Value};
-use crate::base::text::{encode_path, read_file, show};
+use crate::base::text::{encode_path, show};
+use crate::base::toml_form::{self, convert};
 use crate::base::units::MIB;
+use crate::result::{Warnings, read_text};
 
 macro_rules! embed {
     ($($name:literal),*) => {
@@ -25,20 +27,22 @@ pub struct Source {
     pub text: String,
     /// `None` for a built-in study.
     pub path: Option<PathBuf>,
+    pub warnings: Warnings,
 }
 
 impl Source {
     pub fn find(given: &Path) -> Result<Self> {
+        let mut warnings = Warnings::default();
         let wanted = given.to_string_lossy().to_lowercase().replace('_', "-").replace("ization", "isation");
         if let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == wanted) {
-            return Ok(Self { name: name.to_owned(), text: text.to_owned(), path: None });
+            return Ok(Self { name: name.to_owned(), text: text.to_owned(), path: None, warnings });
         }
         if !given.exists() {
             let names: Vec<&str> = BUILT_IN.iter().map(|&(name, _)| name).collect();
             refuse!("{} is no file or built-in study. Built in: {}", show(given), names.join(", "));
         }
         let name = encode_path(given.file_stem().unwrap_or_default());
-        Ok(Self { name, text: read_file(given, MIB)?, path: Some(given.to_owned()) })
+        Ok(Self { name, text: read_text(given, MIB, &mut warnings)?, path: Some(given.to_owned()), warnings })
     }
 
     pub fn description(&self) -> Result<String> {
@@ -83,9 +87,8 @@ impl Table {
     }
 }
 
-/// Case does not matter in a key, nor `-` against `_`.
 pub fn plain_key(key: &str) -> String {
-    match key.trim().to_lowercase().replace('-', "_") {
+    match crate::base::keys::plain(key) {
         key if key == "fs" => "filesystem".to_owned(),
         key => key,
     }
@@ -111,70 +114,41 @@ pub struct Document {
 impl Document {
     pub fn parse(source: &Source) -> Result<Self> {
         let name = source.path.as_ref().map_or(source.name.clone(), show);
-        let lines = Lines { name: &name, ends: source.text.match_indices('\n').map(|(at, _)| at).collect() };
-        let root = DeTable::parse(&source.text).map_err(|error| {
-            bad_input!("{}: {}", lines.at(error.span().map_or(0, |span| span.start)), error.message())
-        })?;
+        let (root, origin) = toml_form::document(&source.text, &name)?;
         let mut document = Self::default();
         document.top.origin.clone_from(&name);
-        for (key, value) in root.get_ref() {
+        for (key, value) in &root {
             match plain_key(key.get_ref()).as_str() {
-                "matrix" => document.matrix = lines.table(value)?,
-                "case" | "cases" => document.cases.extend(lines.tables(value)?),
-                "step" | "steps" => document.steps.extend(lines.tables(value)?),
-                key => document.top.set(key, lines.value(value)?),
+                "matrix" => document.matrix = table(value, &origin)?,
+                "case" | "cases" => document.cases.extend(tables(value, &origin)?),
+                "step" | "steps" => document.steps.extend(tables(value, &origin)?),
+                key => document.top.set(key, convert(value, &origin)?),
             }
         }
         Ok(document)
     }
 }
 
-struct Lines<'a> {
-    name: &'a str,
-    ends: Vec<usize>,
+fn tables(value: &Spanned<DeValue<'_>>, origin: &dyn Fn(usize) -> String) -> Result<Vec<Table>> {
+    match value.get_ref() {
+        DeValue::Array(items) => items.iter().map(|item| table(item, origin)).collect(),
+        _ => Ok(vec![table(value, origin)?]),
+    }
 }
 
-impl Lines<'_> {
-    fn at(&self, offset: usize) -> String {
-        format!("{} line {}", self.name, self.ends.partition_point(|&end| end < offset) + 1)
-    }
-
-    fn tables(&self, value: &Spanned<DeValue<'_>>) -> Result<Vec<Table>> {
-        match value.get_ref() {
-            DeValue::Array(items) => items.iter().map(|item| self.table(item)).collect(),
-            _ => Ok(vec![self.table(value)?]),
+fn table(value: &Spanned<DeValue<'_>>, origin: &dyn Fn(usize) -> String) -> Result<Table> {
+    let mut table = Table { origin: origin(value.span().start), entries: Vec::new() };
+    let DeValue::Table(members) = value.get_ref() else {
+        refuse!("{}: write this as a table: [matrix], [[case]] or [[step]]", table.origin);
+    };
+    let mut members: Vec<_> = members.iter().collect();
+    members.sort_by_key(|(key, _)| key.span().start);
+    for (key, member) in members {
+        let (key, member) = (plain_key(key.get_ref()), convert(member, origin)?);
+        if table.get(&key).is_some() {
+            return Err(member.fault(&format!("{key} is set twice")));
         }
+        table.entries.push((key, member));
     }
-
-    fn table(&self, value: &Spanned<DeValue<'_>>) -> Result<Table> {
-        let mut table = Table { origin: self.at(value.span().start), entries: Vec::new() };
-        let DeValue::Table(members) = value.get_ref() else {
-            refuse!("{}: write this as a table: [matrix], [[case]] or [[step]]", table.origin);
-        };
-        let mut members: Vec<_> = members.iter().collect();
-        members.sort_by_key(|(key, _)| key.span().start);
-        for (key, member) in members {
-            let (key, member) = (plain_key(key.get_ref()), self.value(member)?);
-            if table.get(&key).is_some() {
-                return Err(member.fault(&format!("{key} is set twice")));
-            }
-            table.entries.push((key, member));
-        }
-        Ok(table)
-    }
-
-    fn value(&self, value: &Spanned<DeValue<'_>>) -> Result<Value> {
-        let origin = self.at(value.span().start);
-        Ok(match value.get_ref() {
-            DeValue::String(text) => Value::text(text, &origin),
-            DeValue::Integer(whole) => Value::text(&whole.to_string(), &origin),
-            DeValue::Float(number) => Value::text(number.as_str(), &origin),
-            DeValue::Boolean(switch) => Value::text(&switch.to_string(), &origin),
-            DeValue::Array(items) => {
-                Value::list(items.iter().map(|item| self.value(item)).collect::<Result<_>>()?, &origin)
-            }
-            DeValue::Datetime(moment) => Value::text(&moment.to_string(), &origin),
-            DeValue::Table(_) => refuse!("{origin}: unknown table. A study has [matrix], [[case]] and [[step]]"),
-        })
-    }
+    Ok(table)
 }

@@ -105,7 +105,7 @@ fn read_assignment(assignment: &str, rows: &[Table]) -> Result<(String, Value)> 
     let mut keys = Keys::default();
     toml_form::assign(&mut keys, assignment)?;
     let (written, text) = assignment.split_once('=').unwrap_or_default();
-    let (key, value) = (plain_key(written), keys.require(&written.trim().to_lowercase().replace('-', "_"))?);
+    let (key, value) = (plain_key(written), keys.require(&crate::base::keys::plain(written))?);
     let is_listed = rows.iter().any(|row| row.get(&key).is_some_and(|value| value.items().is_some()));
     let splits = COMMA_FREE.contains(&key.as_str()) || (is_listed && !key.ends_with("_options"));
     if splits && text.contains(',') && !text.trim().starts_with(['[', '"', '\'']) {

@@ -12,7 +12,6 @@ use super::file::{Document, Source, items_of};
 use super::matrix::{self, Matrix};
 use super::settings::Settings;
 use super::step::{self, Step};
-use crate::base::keys::whole;
 use crate::base::text::{hex, printable};
 use crate::base::units::parse_nonzero_size;
 use crate::profile::{self, Churn, Profile, parse_fill};
@@ -81,11 +80,7 @@ impl Plan {
     pub fn new(source: Source, assignments: &[String], device: Option<u64>, checker: Checker<'_>) -> Result<Self> {
         let document = Document::parse(&source)?;
         let mut top = document.top.keys();
-        if top.optional("format_version", whole(1..=u64::MAX))?.is_some_and(|version| version > FORMAT_VERSION) {
-            return Err(
-                top.fault("format_version", &format!("this fsage reads up to {FORMAT_VERSION}: use a newer one"))
-            );
-        }
+        top.check_version(FORMAT_VERSION)?;
         document.top.refuse_all_but(&["format_version", "description", "compare", "columns"])?;
         if document.steps.is_empty() {
             refuse!("{}: a study needs at least one [[step]]", document.top.origin);

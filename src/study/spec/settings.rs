@@ -41,8 +41,8 @@ fn split_at_variable(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices('{').find_map(|(at, _)| {
         let rest = &text[at + 1..];
         let (name, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
-        let after = after.strip_prefix('}').filter(|_| !name.is_empty() && !text[..at].ends_with('$'))?;
-        Some((&text[..at], name, after))
+        let is_variable = !name.is_empty() && !text[..at].ends_with('$');
+        is_variable.then_some((&text[..at], name, after.strip_prefix('}')?))
     })
 }
 

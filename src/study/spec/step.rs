@@ -64,6 +64,8 @@ pub struct Step {
     pub action: Action,
     /// How often it is timed, in turn with the other states.
     pub turns: Option<u64>,
+    /// One of a defragmenter's numbered passes, or its scan.
+    pub is_pass: bool,
     /// Skipped once the last two scans agree.
     pub unless_settled: bool,
     /// So that a change in the profile's own file is noticed.
@@ -147,6 +149,7 @@ pub fn read_all(tables: &[Table], settings: &Settings, age_args: &[String]) -> R
             state: own_state,
             against,
             action,
+            is_pass: false,
             unless_settled: false,
             profile_digest: None,
         };
@@ -222,7 +225,7 @@ fn overridden(case: &[String], step: Vec<String>) -> Vec<String> {
 /// The defragmenter and a scan, once for each name at most.
 fn each_pass(step: &Step, names: Vec<String>) -> impl Iterator<Item = Step> {
     names.into_iter().enumerate().flat_map(move |(earlier, state)| {
-        let defragment = Step { state, unless_settled: earlier > 0, ..step.clone() };
+        let defragment = Step { state, is_pass: true, unless_settled: earlier > 0, ..step.clone() };
         let scan = Step { kind: "frag", action: Action::Frag(Vec::new()), ..defragment.clone() };
         [defragment, scan]
     })

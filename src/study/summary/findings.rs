@@ -83,7 +83,8 @@ fn baseline_of<'a>(plan: &Plan, case: &Case, row: &Row, earlier: &[&'a Row], row
     let same_state =
         other_case.and_then(|other| rows.iter().find(|one| one.case == other.name && one.state == row.state));
     // Passes are summed up by the defragmenter's verdict.
-    same_state.or(earlier.last().copied().filter(|_| !row.state.starts_with("pass ")))
+    let is_pass = case.steps.iter().any(|step| step.is_pass && step.state == row.state);
+    if is_pass { same_state } else { same_state.or(earlier.last().copied()) }
 }
 
 fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_latency: bool) -> Option<String> {
@@ -100,7 +101,9 @@ fn difference(baseline: &Row, row: &Row, compared: &[RateComparison], with_laten
         parts.extend(speed.map(|speed| format!("estimated hard-disk speed is {speed}")));
     }
     parts.extend(layout_changes(&baseline.figures, &row.figures));
-    parts.extend(latency_changes(baseline, row).filter(|_| with_latency));
+    if with_latency {
+        parts.extend(latency_changes(baseline, row));
+    }
     let timings = rates::sentences(compared);
     let caution = failed_attempts(baseline, row);
     let against = if baseline.case == row.case { &baseline.state } else { &baseline.label };
@@ -195,7 +198,10 @@ fn simulations(case: &Case, own: &[&Row], rows: &[Row]) -> Option<String> {
     let mut others: Vec<String> = simulated
         .filter_map(|row| Some(format!("{} {}", row.state, number(row, "simulated.mean_fragments")?)))
         .collect();
-    let real = own.iter().rev().find(|row| did(row, "age")).filter(|_| !others.is_empty())?;
+    if others.is_empty() {
+        return None;
+    }
+    let real = own.iter().rev().find(|row| did(row, "age"))?;
     others.extend(number(real, "predicted_fragments").map(|value| format!("the one-stream formula {value}")));
     Some(format!(
         "{}: {} fragments a file, beside {}.",

@@ -13,8 +13,8 @@ fn starved_by(disk: &Disk, plan: &str, script: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_neighbour_that_fills_the_disk_is_named_and_left_whole() {
-    need_root!();
     for (filesystem, way) in FILESYSTEMS.into_iter().zip(["--threads 1", "--threads 3", "--backend write"]) {
         let disk = Disk::new(filesystem, 300);
         let plan = format!("--churn 1.2x --sync-every 10% {way}");
@@ -35,8 +35,8 @@ fn a_neighbour_that_fills_the_disk_is_named_and_left_whole() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn running_out_of_inodes_is_named() {
-    need_root!();
     let disk = Disk::with_options("ext4", 64, "-N 4096", "defaults");
     let message = starved_by(
         &disk,
@@ -51,8 +51,8 @@ fn running_out_of_inodes_is_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_filesystem_gone_read_only_stops_the_run_at_a_named_operation() {
-    need_root!();
     let disk = Disk::with_options("ext4", 64, "", "errors=remount-ro");
     let trigger = Path::new("/sys/fs/ext4").join(disk.device.file_name().unwrap()).join("trigger_fs_error");
     let ran = age(disk.path(), SMALL).arg("--on-sample").arg(format!("echo test > {}", trigger.display())).exits(1);
@@ -79,8 +79,8 @@ fn low_limits_on_open_files_and_file_size_are_handled() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn btrfs_out_of_metadata_is_not_taken_for_a_full_disk() {
-    need_root!();
     let disk = Disk::new("btrfs", 160);
     // Data chunks take the whole device, and stay because each is left half full. Then inline files take the metadata.
     let script = "mkdir theirs && cd theirs && for n in $(seq 99); do fallocate -l 1M $n; done 2>/dev/null; sync -f .; \

@@ -10,8 +10,8 @@ fn is_attached(image: &Path) -> bool {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_gets_an_image_and_commands_that_work() {
-    need_root!();
     let scratch = Scratch::new();
     let flags = "--image-size 192M --fill 0.4 --churn 1x --sync-every 10%";
     let plan = fsage("age --dry-run").words(flags).inside(scratch.path()).json();
@@ -30,8 +30,8 @@ fn root_gets_an_image_and_commands_that_work() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_dry_run_on_an_image_gives_the_real_digest_and_changes_no_byte() {
-    need_root!();
     let scratch = Scratch::new();
     let image = scratch.join("disk.img");
     fsage("image create --fs xfs --image-size 300M").arg(&image).ok();
@@ -45,8 +45,8 @@ fn a_dry_run_on_an_image_gives_the_real_digest_and_changes_no_byte() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn others_get_a_folder_within_a_gibibyte() {
-    need_root!();
     let scratch = Scratch::new();
     std::os::unix::fs::chown(scratch.path(), Some(65534), Some(65534)).unwrap();
     let result = fsage_as_nobody(scratch.path(), "age --fill 0.01 --churn 0.02x").json();
@@ -58,8 +58,8 @@ fn others_get_a_folder_within_a_gibibyte() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn kill_9_leaves_no_mount_or_loop_device_and_the_run_resumes() {
-    need_root!();
     let digest = planned(SMALL)["digest"].clone();
     for filesystem in FILESYSTEMS {
         let scratch = Scratch::new();
@@ -80,8 +80,8 @@ fn kill_9_leaves_no_mount_or_loop_device_and_the_run_resumes() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn one_thread_on_a_small_ext4_image_repeats_its_extents_whether_watched_or_not() {
-    need_root!();
     let scratch = Scratch::new();
     let layout = |name: &str, watching: &str| {
         let image = scratch.join(name);

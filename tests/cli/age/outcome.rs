@@ -15,8 +15,8 @@ fn distance(rows: &[(f64, f64)], values: &[f64]) -> f64 {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn agrawal_at_40x_matches_its_histograms_in_the_tree_and_the_trace() {
-    need_root!();
     let disk = Disk::new("ext4", 192);
     let trace = disk.scratch.join("trace.csv");
     let result = age(disk.path(), "--churn 40x --sync-every never --trace").arg(&trace).json();
@@ -54,8 +54,8 @@ fn agrawal_at_40x_matches_its_histograms_in_the_tree_and_the_trace() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn df_ends_within_two_points_of_the_fill() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 512);
         for fill in [0.5, 0.99] {
@@ -71,8 +71,8 @@ fn df_ends_within_two_points_of_the_fill() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_capacity_gives_one_digest_and_one_tree_everywhere() {
-    need_root!();
     let digest = planned(SMALL)["digest"].clone();
     let mut trees = BTreeSet::new();
     for filesystem in FILESYSTEMS {
@@ -89,8 +89,8 @@ fn a_capacity_gives_one_digest_and_one_tree_everywhere() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn threads_pass_the_fill_by_a_point_at_most() {
-    need_root!();
     // tmpfs refuses the first byte past its size: 81% of the capacity, and the state file.
     let disk = Disk::new("tmpfs", 82);
     tool(&format!("mount -o remount,size={}k", 81 * 1024 + 256)).arg(disk.path()).ok();
@@ -100,8 +100,8 @@ fn threads_pass_the_fill_by_a_point_at_most() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn written_files_get_their_blocks_before_they_die() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         let statistics = Path::new("/sys/block").join(disk.device.file_name().unwrap()).join("stat");
@@ -117,8 +117,8 @@ fn written_files_get_their_blocks_before_they_die() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn compression_makes_df_miss_only_when_the_data_is_asked_to_compress() {
-    need_root!();
     for (shape, misses) in [("", false), ("--compress-ratio 4", true)] {
         let disk = Disk::with_options("btrfs", 256, "", "compress-force=zstd:1");
         let result = age(disk.path(), "--profile wang_lanl --fill 0.3 --churn 0.4x --sync-every 10% --backend write")
@@ -129,8 +129,8 @@ fn compression_makes_df_miss_only_when_the_data_is_asked_to_compress() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn materializing_fills_every_file_where_it_lies() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk =
             Disk::with_options(filesystem, 300, "", if filesystem == "btrfs" { "max_inline=0" } else { "defaults" });
@@ -154,8 +154,8 @@ fn materializing_fills_every_file_where_it_lies() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn materializing_owns_up_to_files_that_btrfs_moves_inline() {
-    need_root!();
     let disk = Disk::new("btrfs", 256);
     let result = age(disk.path(), "--capacity 4M --churn 1x --sync-every never --materialize").json();
     let flags = tool("find").arg(tree_of(disk.path())).words("-type f -exec filefrag -v {} +").ok().stdout;

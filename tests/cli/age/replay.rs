@@ -14,8 +14,8 @@ fn numbered(rows: &[&str]) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_replay_has_the_digest_and_tree_of_its_run() {
-    need_root!();
     let source = Disk::with_options("ext4", 64, "", "barrier=0");
     let trace = source.scratch.join("trace.csv.gz");
     let run =
@@ -65,11 +65,16 @@ fn a_trace_reads_alike_however_it_was_saved() {
         clean.replace(',', ", "),
         clean.replace(',', ";"),
         clean.replace(',', "\t"),
+        clean.replace('\n', "\r"),
+        clean.replace('\n', "\r\n").replace(",10,", ",10.0,"),
+        "op,note,seq,to,path,length,offset\nmkdir,x,0,,d,0,0\ncreate,y,1,,d/a b%20,10,0\n".to_owned(),
         std::fs::read_to_string(copy).unwrap(),
     ] {
         assert_eq!(dry_run(&saved).json()["digest"], digest, "{saved}");
     }
-    dry_run(&clean.replace('\n', "\r")).refused("bare carriage return");
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(fsage("replay --dry-run").arg(scratch.write("wide.csv", utf16)).json()["digest"], digest);
+    dry_run(&clean.replace(",10,", ",1.07374E+09,").replace('\n', "\r\n")).refused("line 3: length");
 }
 
 #[test]

@@ -48,22 +48,22 @@ fn survives_kills(profile: &str, seed: u64) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn histogram_runs_killed_anywhere_resume_to_the_same_tree() {
-    need_root!();
     ["agrawal", "wang_os"].into_iter().zip(1..).for_each(|(profile, seed)| survives_kills(profile, seed));
 }
 
 #[test]
+#[ignore = "needs root"]
 fn small_file_workloads_killed_anywhere_resume_to_the_same_tree() {
-    need_root!();
     let profiles =
         ["fs-drift --set weights.hardlink=1 --set weights.softlink=1", "fsfb", "git --set commits=500", "mail"];
     profiles.into_iter().zip(3..).for_each(|(profile, seed)| survives_kills(profile, seed));
 }
 
 #[test]
+#[ignore = "needs root"]
 fn large_file_workloads_killed_anywhere_resume_to_the_same_tree() {
-    need_root!();
     ["pvr", "refill --set size=100k..200k", "interleave"]
         .into_iter()
         .zip(7..)
@@ -71,8 +71,8 @@ fn large_file_workloads_killed_anywhere_resume_to_the_same_tree() {
 }
 
 #[test]
+#[ignore = "needs root, xfs_io"]
 fn a_power_cut_loses_nothing_that_a_resume_cannot_put_back() {
-    need_root!("xfs_io");
     for (filesystem, sync_every) in [("ext4", "50%"), ("ext4", "never"), ("xfs", "50%"), ("btrfs", "50%")] {
         let plan = format!("--capacity 16M --churn 8x --backend write --sync-every {sync_every}");
         let mut disk = Disk::new(filesystem, 300);
@@ -118,8 +118,8 @@ fn ctrl_c_saves_a_partial_result_and_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_clean_stop_carries_its_latencies_and_samples_over() {
-    need_root!();
     let disk = Disk::new("ext4", 64);
     let first = age(disk.path(), SMALL)
         .words("--ops 1500 --sample-every 10% --on-sample")
@@ -179,8 +179,8 @@ fn a_larger_churn_is_a_new_epoch_in_which_the_survivors_die() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn verify_lists_each_difference_and_resume_spares_a_stranger() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         age(disk.path(), SMALL).words("--ops 900").ok();

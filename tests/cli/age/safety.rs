@@ -43,8 +43,8 @@ fn bad_flags_are_named_before_anything_is_written() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_plan_that_cannot_fit_is_refused() {
-    need_root!();
     let disk = Disk::with_options("ext4", 64, "-N 400", "defaults");
     age(disk.path(), "").refused("inodes");
     age(disk.path(), "--capacity 1G").refused("available");
@@ -57,8 +57,8 @@ fn a_plan_that_cannot_fit_is_refused() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn it_asks_before_crowding_other_data_or_wearing_the_disk() {
-    need_root!();
     let disk = Disk::new("ext4", 64);
     let unasked = |words: &str| fsage("age --sync-every never").arg(disk.path()).words(words);
     unasked("--churn 1x").ok();
@@ -89,8 +89,8 @@ fn a_data_folder_that_fsage_did_not_make_is_left_alone() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_image_that_fsage_did_not_make_is_left_alone() {
-    need_root!();
     let scratch = Scratch::new();
     let (text, image) = (scratch.write("notes.img", "precious"), scratch.join("theirs.img"));
     tool("mkfs.ext4 -q").arg(&image).arg("16M").ok();
@@ -136,8 +136,8 @@ fn clean_removes_only_its_own_and_follows_no_link() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_filesystem_without_fallocate_is_written_to_unless_told_otherwise() {
-    need_root!();
     let disk = Disk::with_options("ext4", 64, "-O ^extent,^64bit", "defaults");
     age(disk.path(), SMALL).words("--backend fallocate").refused("would age nothing");
     assert!(is_untouched(disk.path()));
@@ -158,8 +158,8 @@ fn a_label_stays_text() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_resume_asks_about_what_the_start_did_not_cover() {
-    need_root!();
     let disk = Disk::new("ext4", 64);
     std::fs::write(disk.join("theirs"), "x").unwrap();
     let unasked = |words: &str| fsage("age").arg(disk.path()).words(words);

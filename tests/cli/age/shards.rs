@@ -4,8 +4,8 @@ use super::*;
 use crate::support::{Disk, Scratch, read_json};
 
 #[test]
+#[ignore = "needs root, mpirun"]
 fn ranks_under_mpirun_share_the_fill_and_merge() {
-    need_root!("mpirun");
     let disk = Disk::new("ext4", 256);
     // Shared memory and loopback only: the ranks never talk to each other anyway.
     let launcher =
@@ -41,8 +41,8 @@ fn ranks_under_mpirun_share_the_fill_and_merge() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_late_rank_gets_the_same_budget_and_sees_no_stranger() {
-    need_root!();
     let disk = Disk::new("ext4", 128);
     let rank = |words: &str| fsage("age --churn 1x --sync-every never --fill 0.9").arg(disk.path()).words(words);
     let first = rank("--shard 1/2").json();

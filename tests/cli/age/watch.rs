@@ -8,8 +8,8 @@ fn samples(result: &Value) -> &Vec<Value> {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn samples_cover_the_run_and_end_as_frag_sees_it() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         let plan = "--capacity 64M --churn 3x --sync-every 10%";
@@ -28,8 +28,8 @@ fn samples_cover_the_run_and_end_as_frag_sees_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_syncs_sampling_is_off_and_what_cannot_be_seen_is_null() {
-    need_root!();
     let disk = Disk::new("tmpfs", 64);
     assert!(samples(&age(disk.path(), "--churn 2x --sync-every never").json()).is_empty());
     fsage("clean").arg(disk.path()).ok();
@@ -40,8 +40,8 @@ fn without_syncs_sampling_is_off_and_what_cannot_be_seen_is_null() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn until_stops_at_the_first_sample_that_meets_it() {
-    need_root!();
     let disk = Disk::new("ext4", 128);
     let result = age(disk.path(), "--churn 50x --sync-every 10% --sample-every 20M --until free.extents>=150").json();
     let extents: Vec<f64> = samples(&result).iter().map(|sample| number(&sample["free"]["extents"])).collect();
@@ -53,8 +53,8 @@ fn until_stops_at_the_first_sample_that_meets_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn each_sample_can_trim_bench_draw_and_call_out() {
-    need_root!();
     let scratch = Scratch::new();
     let hook = "cat >> samples; cp out.json out-$FSAGE_SAMPLE.json; test -d \"$FSAGE_TREE\" && echo from the hook";
     let run = fsage(

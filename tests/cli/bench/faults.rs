@@ -11,8 +11,8 @@ fn bench_with(fault: &str, scratch: &Scratch, words: &str) -> Run {
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn a_slow_fsync_counts_and_uneven_repeats_are_called_noisy() {
-    need!("strace");
     let words = "--test write --size 64k --repeat 3";
     let result = bench_with("fsync:delay_exit=1s:when=2", &Scratch::new(), words).json();
     let test = &result["tests"][0];
@@ -24,16 +24,16 @@ fn a_slow_fsync_counts_and_uneven_repeats_are_called_noisy() {
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn a_denied_io_uring_is_explained() {
-    need!("strace");
     for call in ["io_uring_setup", "io_uring_enter"] {
         bench_with(&format!("{call}:error=EPERM"), &Scratch::new(), "--size 1M --iodepth 2").refused("needs io_uring");
     }
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn a_failed_write_or_sync_keeps_the_earlier_repeats_and_leaves_nothing() {
-    need!("strace");
     for (fault, test, cause) in [
         ("pwrite64:error=ENOSPC:when=10", "write", "No space left"),
         ("pwrite64:error=ENOSPC:when=10", "files", "No space left"),

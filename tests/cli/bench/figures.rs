@@ -19,8 +19,8 @@ fn device_bytes(disk: &Disk) -> (u64, u64) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_test_moves_its_bytes_through_the_device_and_leaves_nothing() {
-    need_root!();
     // A size that is no multiple of the block, nor of a sector.
     let size = 2 * MIB + 1_001;
     for filesystem in FILESYSTEMS {
@@ -91,8 +91,8 @@ fn the_matrix_reads_alike_in_json_csv_text_and_the_log() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn fragments_show_scattered_free_space() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     let fragments =
         || number(&bench(disk.path(), "--test write --size 4M --repeat 1").json()["tests"][0]["fragments"][0]);
@@ -129,8 +129,8 @@ fn small_files_are_counted_synced_and_removed_beside_an_aged_tree() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_timed_run_goes_round_a_small_file_and_stops_short_in_a_large_one() {
-    need_root!();
     let disk = Disk::new("tmpfs", 64);
     let words = format!("--test {LARGE_TESTS} --size 64k --block 4k --duration 200ms --repeat 1 --verify");
     for test in each(&bench(disk.path(), &words).json()["tests"]) {
@@ -180,8 +180,8 @@ fn no_block_of_the_data_repeats_and_kill_9_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ctrl_c_keeps_the_repeats_that_ended_and_removes_the_small_files() {
-    need_root!();
     let disk = Disk::new("ext4", 64);
     let child =
         bench(disk.path(), "--test write,files --size 4k --files 2000 --fsync-every 1 --repeat 20 --format json")
@@ -196,8 +196,8 @@ fn ctrl_c_keeps_the_repeats_that_ended_and_removes_the_small_files() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_ordinary_user_can_measure() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     std::os::unix::fs::chown(disk.path(), Some(65534), None).unwrap();
     let result =

@@ -40,8 +40,8 @@ fn flags_that_cannot_work_are_refused() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn targets_that_cannot_work_are_refused() {
-    need_root!();
     let disk = Disk::with_options("ext4", 32, "-N 64", "defaults");
     bench(disk.path(), "--size 1M,64M").refused("try --size 16M");
     bench(disk.path(), "--size 16M --threads 2").refused("the test needs 32 MiB");

@@ -11,8 +11,8 @@ fn has_instance(process: u32) -> bool {
 }
 
 #[test]
+#[ignore = "needs root, filefrag, unshare"]
 fn the_seeks_of_a_fragmented_file_are_the_gaps_between_its_extents() {
-    need_root!("filefrag", "unshare");
     let disk = Disk::new("ext4", 64);
     let path = disk.join("fragmented");
     write_synced(&path, 8 * MIB);

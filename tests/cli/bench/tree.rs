@@ -6,8 +6,8 @@ use super::*;
 use crate::support::{Disk, FILESYSTEMS, fsage_as_nobody};
 
 #[test]
+#[ignore = "needs root, filefrag"]
 fn an_image_is_read_cold_each_time_and_not_changed() {
-    need_root!("filefrag");
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         std::fs::create_dir_all(disk.join("a/b")).unwrap();
@@ -39,8 +39,8 @@ fn an_image_is_read_cold_each_time_and_not_changed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_directory_is_evicted_and_what_is_left_out_is_said() {
-    need_root!();
     let disk = Disk::with_options("ext4", 32, "", "strictatime");
     // Still dirty, and so in the cache.
     std::fs::write(disk.join("open"), vec![1; 1 << 20]).unwrap();

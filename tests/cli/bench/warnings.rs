@@ -4,8 +4,8 @@ use super::*;
 use crate::support::{Disk, Scratch};
 
 #[test]
+#[ignore = "needs root"]
 fn memory_is_not_taken_for_a_disk_in_any_format() {
-    need_root!();
     let disk = Disk::new("tmpfs", 16);
     let run = |words: &str| bench(disk.path(), "--size 4k --repeat 9").words(words);
     let result = run("").json();
@@ -24,8 +24,8 @@ fn memory_is_not_taken_for_a_disk_in_any_format() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn o_direct_is_ignored_where_data_is_journalled() {
-    need_root!();
     let disk = Disk::with_options("ext4", 32, "", "data=journal");
     let result = bench(disk.path(), "--test write,read,files --size 256k --repeat 1 --odirect").json();
     assert!(each(&result["tests"]).iter().all(|test| each(&test["warnings"]).contains(&"direct_ignored".into())));
@@ -33,8 +33,8 @@ fn o_direct_is_ignored_where_data_is_journalled() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_loop_device_without_direct_io_is_named() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     tool("losetup --direct-io=off").arg(&disk.device).ok();
     assert_eq!(doubts(&bench(disk.path(), "--size 1M --repeat 1 --odirect").json()), ["loop_cached"]);
@@ -45,8 +45,8 @@ fn a_loop_device_without_direct_io_is_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn data_compresses_only_when_asked_to() {
-    need_root!();
     let disk = Disk::with_options("btrfs", 128, "", "compress-force=zstd");
     let run = |words: &str| bench(disk.path(), "--size 4M --block 4k --repeat 1").words(words).json();
     for words in ["", "--verify", "--iodepth 4", "--test read,rewrite"] {
@@ -59,8 +59,8 @@ fn data_compresses_only_when_asked_to() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn unwritten_extents_and_holes_are_noticed() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     write_synced(&disk.join("real"), MIB);
     let run = || bench(disk.path(), "--test tree --repeat 1 --odirect").json();
@@ -76,8 +76,8 @@ fn unwritten_extents_and_holes_are_noticed() {
 }
 
 #[test]
+#[ignore = "needs root, e2image, btrfs-image"]
 fn a_restored_image_takes_new_files_and_owns_up_to_its_old_ones() {
-    need_root!("e2image", "btrfs-image");
     for filesystem in ["ext4", "btrfs"] {
         let mut disk = Disk::new(filesystem, 128);
         write_synced(&disk.join("old"), 2 * MIB);

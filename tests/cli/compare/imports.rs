@@ -23,6 +23,14 @@ fn iors_repeats_compare_with_its_own_and_with_fsages() {
     let sentences: Vec<&Value> = result["comparisons"].as_array().unwrap().iter().map(|one| &one["sentence"]).collect();
     assert_eq!(sentences, ["no difference was shown in 5 repeats", "reads are 24% slower", "reads are 24% slower"]);
     assert_eq!(warning_codes(&result), ["tests_unmatched", "programs_differ"]);
+    let mut twice: Value = serde_json::from_str(&ior_summary(FRESH.map(repeat).concat().into())).unwrap();
+    twice["tests"] = json!([twice["tests"][0], twice["tests"][0]]);
+    scratch.write("twice", twice.to_string());
+    let result = fsage("compare flat twice").inside(scratch.path()).json();
+    assert_eq!(warning_codes(&result), ["result_has_warnings"]);
+    assert!(result["warnings"][0]["message"].as_str().unwrap().contains("test_repeated"));
+    fsage("report flat nested -o page.html").inside(scratch.path()).ok();
+    assert!(std::fs::read_to_string(scratch.join("page.html")).unwrap().contains("reads are 24% slower"));
     fsage("compare flat broken").inside(scratch.path()).refused("bwMiB");
 }
 
@@ -40,6 +48,10 @@ fn fraggys_table_reads_alike_however_it_was_saved() {
         assert_eq!(figure(&result, "files.fragments"), &json!([1900, 1900]));
         assert_near(&figure(&result, "files.fragmented_share")[1], 0.2);
     }
+    save(&scratch, "own", "frag", json!({"files": {"count": 1400}}));
+    assert!(warning_codes(&fsage("compare own plain").inside(scratch.path()).json()).contains(&"directories_counted"));
+    fsage("report plain -o page.html").inside(scratch.path()).ok();
+    assert!(std::fs::read_to_string(scratch.join("page.html")).unwrap().contains("300 of 1,500"));
     for row in ["1,1.200", "1,1,200", "1,-4", "1", "1,2.5"] {
         scratch.write("saved", format!("fragments,amount\n2,5\n{row}\n"));
         fsage("compare plain saved").inside(scratch.path()).refused("saved, line 3");

@@ -11,8 +11,8 @@ use super::{file_in_pieces, left_out, number, scan};
 use crate::support::{Disk, FILESYSTEMS, Ran, Scratch, fsage, fsage_as_nobody, tool, warning_codes};
 
 #[test]
+#[ignore = "needs root"]
 fn fresh_data_is_flushed_or_else_counted_as_pending() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         fs::write(disk.join("fresh"), vec![7; 100_000]).unwrap();
@@ -32,8 +32,8 @@ fn fresh_data_is_flushed_or_else_counted_as_pending() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn each_inode_counts_once_and_nothing_else_is_opened_or_touched() {
-    need_root!();
     let disk = Disk::with_options("ext4", 32, "-O inline_data", "strictatime");
     fs::create_dir_all(disk.join("a/b")).unwrap();
     file_in_pieces(&disk.join("a/b/file"), 3);
@@ -69,8 +69,8 @@ fn each_inode_counts_once_and_nothing_else_is_opened_or_touched() {
 }
 
 #[test]
+#[ignore = "needs root, prlimit, kill"]
 fn any_depth_and_any_name_with_few_descriptors() {
-    need_root!("prlimit", "kill");
     let disk = Disk::with_options("ext4", 64, "-N 8000", "defaults");
     let mut deepest = File::open(disk.path()).unwrap();
     for _ in 0..1200 {
@@ -106,8 +106,8 @@ fn any_depth_and_any_name_with_few_descriptors() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn unreadable_paths_are_listed_and_the_scan_goes_on() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     for name in ["open", "closed"] {
         fs::write(disk.join(name), [1; 5000]).unwrap();
@@ -122,8 +122,8 @@ fn unreadable_paths_are_listed_and_the_scan_goes_on() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn other_mounts_are_skipped_and_a_filesystem_without_fiemap_is_named() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     for folder in ["memory", "own", "again"] {
         fs::create_dir(disk.join(folder)).unwrap();

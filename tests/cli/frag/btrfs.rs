@@ -6,8 +6,8 @@ use super::{left_out, number, scan};
 use crate::support::{Disk, fsage, fsage_as_nobody, tool, warning_codes};
 
 #[test]
+#[ignore = "needs root, btrfs"]
 fn subvolumes_are_scanned_once_and_snapshots_are_listed() {
-    need_root!("btrfs");
     let disk = Disk::new("btrfs", 200);
     let run = |line: &str| tool(line).inside(disk.path()).ok();
     // The first file of each subvolume has the same inode number.
@@ -32,8 +32,8 @@ fn subvolumes_are_scanned_once_and_snapshots_are_listed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn compressed_and_inline_files_are_not_called_fragmented_or_whole() {
-    need_root!();
     let disk = Disk::with_options("btrfs", 200, "", "compress=zstd");
     fs::write(disk.join("zeros"), vec![0; 4 << 20]).unwrap();
     fs::write(disk.join("tiny"), [b'x'; 1000]).unwrap();
@@ -52,8 +52,8 @@ fn compressed_and_inline_files_are_not_called_fragmented_or_whole() {
 }
 
 #[test]
+#[ignore = "needs root, btrfs"]
 fn several_devices_have_no_disk_estimate() {
-    need_root!("btrfs");
     let (disk, spare) = (Disk::new("btrfs", 200), crate::support::Scratch::new());
     fs::write(disk.join("file"), [1; 50_000]).unwrap();
     fs::File::create(spare.join("second.img")).unwrap().set_len(300 << 20).unwrap();

@@ -66,8 +66,8 @@ fn bucket_counts(result: &Value) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs root, filefrag, e2freefrag, e4defrag"]
 fn ext4_agrees_with_filefrag_e2freefrag_and_e4defrag() {
-    need_root!("filefrag", "e2freefrag", "e4defrag");
     let (disk, result) = aged("ext4", 200, "", "defaults");
     let (free, theirs) = (&result["free"], tool("e2freefrag").arg(&disk.device).ok().stdout);
     assert_eq!(number(&free["extents"]), figure(&theirs, "Num. free extent:"));
@@ -90,8 +90,8 @@ fn ext4_agrees_with_filefrag_e2freefrag_and_e4defrag() {
 }
 
 #[test]
+#[ignore = "needs root, filefrag, xfs_spaceman"]
 fn xfs_agrees_with_filefrag_and_xfs_spaceman() {
-    need_root!("filefrag", "xfs_spaceman");
     let (disk, result) = aged("xfs", 300, "", "defaults");
     let theirs = tool("xfs_spaceman -c").arg("freesp -s").arg(disk.path()).ok().stdout;
     assert_eq!(number(&result["free"]["extents"]), figure(&theirs, "total free extents"));
@@ -134,8 +134,8 @@ fn gaps_in_extent_tree(image: &Path) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs root, filefrag, btrfs"]
 fn btrfs_agrees_with_filefrag_and_its_extent_tree() {
-    need_root!("filefrag", "btrfs");
     for (mkfs_options, mount_options, source) in
         [("", "defaults", "free_space_tree"), ("-R ^free-space-tree", "nospace_cache", "extent_tree")]
     {
@@ -152,8 +152,8 @@ fn btrfs_agrees_with_filefrag_and_its_extent_tree() {
 }
 
 #[test]
+#[ignore = "needs root, filefrag"]
 fn a_tree_that_fsage_aged_agrees_with_filefrag_and_with_the_last_sample() {
-    need_root!("filefrag");
     for filesystem in FILESYSTEMS {
         let mut disk = Disk::new(filesystem, 300);
         let aged = fsage("age --profile agrawal --fill 0.9 --churn 3x --sync-every 10% --yes").arg(disk.path()).json();
@@ -165,8 +165,8 @@ fn a_tree_that_fsage_aged_agrees_with_filefrag_and_with_the_last_sample() {
 }
 
 #[test]
+#[ignore = "needs root, e2freefrag"]
 fn more_free_runs_than_one_reply_holds() {
-    need_root!("e2freefrag");
     let mut disk = Disk::new("ext4", 64);
     file_in_pieces(&disk.join("crumbs"), 2500);
     disk.remount();

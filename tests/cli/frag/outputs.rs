@@ -7,8 +7,8 @@ use super::{allocate, file_in_pieces, number, scan};
 use crate::support::{Disk, FILESYSTEMS, Scratch, fsage, read_json, tool, wait_until, warning_codes};
 
 #[test]
+#[ignore = "needs root"]
 fn one_broken_file_stands_beside_a_fine_score() {
-    need_root!();
     let disk = Disk::new("ext4", 100);
     file_in_pieces(&disk.join("broken"), 149);
     allocate(&File::create(disk.join("whole")).unwrap(), 0, 25 << 20).unwrap();
@@ -48,8 +48,8 @@ fn one_broken_file_stands_beside_a_fine_score() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_image_can_be_scanned_right_after_its_run_was_killed() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let scratch = Scratch::new();
         let run = |words| fsage(words).inside(scratch.path());
@@ -67,8 +67,8 @@ fn an_image_can_be_scanned_right_after_its_run_was_killed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_image_is_scanned_unchanged_even_after_a_crash() {
-    need_root!();
     for filesystem in FILESYSTEMS {
         let disk = Disk::new(filesystem, 300);
         fs::write(disk.join("file"), [1; 50_000]).unwrap();
@@ -106,8 +106,8 @@ fn an_image_is_scanned_unchanged_even_after_a_crash() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn outputs_replace_only_their_own_kind_and_add_to_streams() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     fs::write(disk.join("file"), "x").unwrap();
     let run = |words: &str| fsage("frag mnt").words(words).inside(disk.scratch.path());

@@ -21,8 +21,8 @@ impl Spare {
 }
 
 #[test]
+#[ignore = "needs root, losetup"]
 fn a_device_is_written_only_with_erase_device() {
-    need_root!("losetup");
     let scratch = Scratch::new();
     let old_contents = vec![0xa5; 20 << 20];
     let spare = Spare::over(&scratch.write("backing", &old_contents));
@@ -48,8 +48,8 @@ fn a_device_is_written_only_with_erase_device() {
 }
 
 #[test]
+#[ignore = "needs root, losetup"]
 fn a_device_in_use_is_refused() {
-    need_root!("losetup");
     let refused = |device: &Path| {
         fsage("image create --erase-device").arg(device).refused("in use");
         fsage("image restore").arg(fixture()).arg("--erase-device").arg(device).refused("in use");
@@ -69,8 +69,8 @@ fn a_device_in_use_is_refused() {
 }
 
 #[test]
+#[ignore = "needs root, xfs_io"]
 fn a_scan_replays_no_journal_on_a_device() {
-    need_root!("xfs_io");
     let scratch = Scratch::new();
     let spare = Spare::over(&scratch.write("backing", vec![0; 32 << 20]));
     fsage("image create --erase-device").arg(&spare.path).ok();

@@ -30,8 +30,8 @@ fn layout(image: &Path, filesystem: &str) -> (String, String) {
 }
 
 #[test]
+#[ignore = "needs root, filefrag, e2image, xfs_metadump, btrfs-image"]
 fn a_restored_image_has_the_same_extents_and_free_space() {
-    need_root!("filefrag", "e2image", "xfs_metadump", "btrfs-image");
     for filesystem in FILESYSTEMS {
         let scratch = Scratch::new();
         let image = new_image(&scratch, filesystem);
@@ -69,8 +69,8 @@ fn a_restored_image_has_the_same_extents_and_free_space() {
 }
 
 #[test]
+#[ignore = "needs root, e2image, xfs_metadump, btrfs-image"]
 fn a_restored_tree_can_be_materialized_and_aged_further() {
-    need_root!("e2image", "xfs_metadump", "btrfs-image");
     for filesystem in FILESYSTEMS {
         let scratch = Scratch::new();
         let run = |words: &str| fsage(words).inside(scratch.path());
@@ -88,8 +88,8 @@ fn a_restored_tree_can_be_materialized_and_aged_further() {
 }
 
 #[test]
+#[ignore = "needs root, e2image"]
 fn journalled_file_contents_stay_out_of_a_dump() {
-    need_root!("e2image");
     let scratch = Scratch::new();
     let image = new_image(&scratch, "ext4");
     let script = "yes PRIVATE | head -c 100000 >file; sync -f .";
@@ -101,8 +101,8 @@ fn journalled_file_contents_stay_out_of_a_dump() {
 }
 
 #[test]
+#[ignore = "needs mkfs.ext4"]
 fn mkfs_options_that_disown_the_image_leave_none() {
-    need!("mkfs.ext4");
     let scratch = Scratch::new();
     for options in ["-U random", "-n"] {
         let create = fsage("image create new.img --image-size 16M").arg(format!("--mkfs-options={options}"));
@@ -112,8 +112,8 @@ fn mkfs_options_that_disown_the_image_leave_none() {
 }
 
 #[test]
+#[ignore = "needs debugfs"]
 fn a_dump_of_version_1_always_opens() {
-    need!("debugfs");
     let scratch = Scratch::new();
     let restored = fsage("image restore").arg(fixture()).arg(scratch.join("old.img")).ok();
     assert!(restored.stdout.contains("ext4, 16 MiB"), "{}", restored.stdout);
@@ -146,8 +146,8 @@ fn a_damaged_or_newer_dump_is_refused_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "needs mkfs.ext4"]
 fn no_file_is_ever_overwritten() {
-    need!("mkfs.ext4");
     let scratch = Scratch::new();
     let precious = scratch.write("precious", "mine");
     let image = new_image(&scratch, "ext4");
@@ -160,8 +160,8 @@ fn no_file_is_ever_overwritten() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_missing_tool_names_its_package() {
-    need_root!();
     let scratch = Scratch::new();
     let mut save = fsage("image save").arg(new_image(&scratch, "ext4")).arg(scratch.join("dump"));
     save.0.env("PATH", scratch.path());

@@ -20,8 +20,8 @@ fn start_family(image: &Path) -> Child {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_command_works_in_the_image_and_its_exit_code_is_passed_on() {
-    need_root!();
     let scratch = Scratch::new();
     let image = new_image(&scratch, "ext4");
     let script =
@@ -37,8 +37,8 @@ fn the_command_works_in_the_image_and_its_exit_code_is_passed_on() {
 }
 
 #[test]
+#[ignore = "needs root, setsid"]
 fn nothing_outlives_a_killed_or_interrupted_fsage() {
-    need_root!("setsid");
     let scratch = Scratch::new();
     let image = new_image(&scratch, "ext4");
     for (signal, code) in [(Signal::SIGKILL, None), (Signal::SIGINT, Some(130))] {
@@ -52,8 +52,8 @@ fn nothing_outlives_a_killed_or_interrupted_fsage() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_strangers_image_is_mounted_only_read_only() {
-    need_root!();
     let scratch = Scratch::new();
     let image = scratch.join("theirs.img");
     tool("mkfs.ext4 -q").arg(&image).arg("16M").ok();

@@ -31,8 +31,8 @@ function inspect(page) {
 </script>"##;
 
 #[test]
+#[ignore = "needs root, chromium"]
 fn every_chart_is_drawn_and_labels_stay_text() {
-    need_root!("chromium");
     let disk = Disk::new("ext4", 64);
     let run = |words: &str| fsage(words).inside(disk.scratch.path());
     let bench = "bench mnt --size 2M --block 64k --odirect";

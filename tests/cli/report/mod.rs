@@ -99,6 +99,16 @@ fn damaged_figures_are_left_out_of_the_charts() {
 }
 
 #[test]
+fn a_rate_that_is_missing_is_unknown_and_one_from_a_cache_gets_no_verdict() {
+    let (mut lacking, mut cached) = (bench("a", "read", &FAST), bench("cached", "read", &FAST));
+    lacking["tests"][0] = json!({"test": "read", "size": 1, "block": 1});
+    assert!(page(&[lacking]).contains("the median is unknown MiB/s"));
+    cached["warnings"] = json!([{"code": "reads_cached", "message": ""}]);
+    let page = page(&[bench("cold", "read", &SLOW), cached]);
+    assert!(page.contains("the ratio is 1.32, with no verdict") && !page.contains("faster"));
+}
+
+#[test]
 fn bad_input_is_refused_and_nothing_is_overwritten() {
     let scratch = Scratch::new();
     let good = bench("a", "read", &FAST).to_string();
@@ -115,6 +125,7 @@ fn bad_input_is_refused_and_nothing_is_overwritten() {
         ("new.json -o page.html", "use a newer fsage"),
         ("torn.json -o page.html", "torn.json is a damaged bench result"),
         ("a.json -o a.json", "would overwrite"),
+        ("a.json -o chart.svg", "--figures"),
         ("-o a.json b.json", "a.json is a result"),
         ("a.json -o nowhere/page.html", "no such directory"),
     ] {

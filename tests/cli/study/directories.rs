@@ -4,8 +4,8 @@ use crate::support::{Disk, fsage};
 const MATRIX: &str = "[matrix]\ndirectory = 'mnt'\nfill = 0.2\nchurn = '1x'\nseed = [1, 2]\nage_args = '--sample-every never --sync-every never'\n";
 
 #[test]
+#[ignore = "needs root"]
 fn each_case_in_a_directory_starts_afresh_and_only_the_studys_own_data_is_removed() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     let mine = disk.scratch.write("mnt/mine", "mine");
     let run = || study(&disk.scratch, &format!("{MATRIX}{}", steps(&["frag", "age", "frag"]))).arg("--yes");
@@ -24,8 +24,8 @@ fn each_case_in_a_directory_starts_afresh_and_only_the_studys_own_data_is_remove
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_tree_that_was_there_is_treated_and_stays() {
-    need_root!();
     let disk = Disk::new("ext4", 32);
     fsage("age --fill 0.2 --churn 1x --yes").arg(disk.path()).ok();
     let run = || study(&disk.scratch, &format!("{MATRIX}{}", steps(&["free\nshare = 0.5"]))).arg("--yes");
@@ -35,8 +35,8 @@ fn a_tree_that_was_there_is_treated_and_stays() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_directory_is_not_passed_off_as_another_filesystem_or_mount() {
-    need_root!();
     let disk = Disk::new("tmpfs", 1);
     let run = |words: &str| fsage("study streams --dry-run --set directory=.").words(words).inside(disk.path());
     run("").refused("is on tmpfs, not ext4");

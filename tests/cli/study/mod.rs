@@ -94,8 +94,8 @@ fn a_variable_is_filled_into_the_keys_of_a_case() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_case_is_set_against_the_one_it_names_or_against_none() {
-    need_root!();
     let scratch = Scratch::new();
     let cases = "[matrix]\nimage_size = '16M'\nseed = [1, 2]\n\
         [[case]]\nname = 'a'\n[[case]]\nname = 'b'\n[[case]]\nname = 'c'\nagainst = 'b'\n";
@@ -110,8 +110,8 @@ fn a_case_is_set_against_the_one_it_names_or_against_none() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_samples_command_gets_the_variables_from_its_environment() {
-    need_root!();
     let scratch = Scratch::new();
     let age = "age\nargs = ['--sample-every', '100%', '--on-sample', 'echo \"$FSAGE_WORD\" >said']";
     let text = format!("[matrix]\nimage_size = '16M'\nchurn = '1x'\nword = 'a; b'\n{}", steps(&[age]));

@@ -10,8 +10,8 @@ use crate::support::{Scratch, fsage, read_json, tool, wait_until, warning_codes}
 const SMALL: &str = "[matrix]\nimage_size = '32M'\nchurn = '2x'\n";
 
 #[test]
+#[ignore = "needs root"]
 fn a_failed_step_keeps_the_finished_ones_and_a_change_to_those_is_noticed() {
-    need_root!();
     let scratch = Scratch::new();
     let count = "command\nrun = 'echo once >>\"$FSAGE_FOLDER/../count\"'";
     let run = |last: &str| {
@@ -40,8 +40,8 @@ fn a_failed_step_keeps_the_finished_ones_and_a_change_to_those_is_noticed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_stopped_study_leaves_nothing_mounted_and_carries_on() {
-    need_root!();
     let wait = "command\nrun = 'cd \"$FSAGE_FOLDER\"; test -e waiting || { touch waiting; sleep 600; }'";
     let text = format!("{SMALL}{}", steps(&["frag", wait]));
     for (signal, code) in [(Signal::SIGKILL, None), (Signal::SIGINT, Some(130))] {
@@ -59,8 +59,8 @@ fn a_stopped_study_leaves_nothing_mounted_and_carries_on() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_timing_in_turns_that_failed_can_be_mended() {
-    need_root!();
     let scratch = Scratch::new();
     let run = |size: &str| {
         let bench = format!("bench\nargs = '--size {size} --repeat 1'\nturns = 2");
@@ -79,8 +79,8 @@ fn halting(size: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_refusal_leaves_the_folder_as_it_was() {
-    need_root!();
     let scratch = Scratch::new();
     let run = || study(&scratch, &halting("128M")).arg("--yes");
     run().exits(3);
@@ -94,8 +94,8 @@ fn a_refusal_leaves_the_folder_as_it_was() {
 }
 
 #[test]
+#[ignore = "needs root, losetup"]
 fn a_refusal_leaves_the_device_as_it_was_and_another_filesystem_there_is_noticed() {
-    need_root!("losetup");
     let scratch = Scratch::new();
     tool("truncate -s 128M").arg(scratch.join("backing")).ok();
     let spare = Spare::over(&scratch.join("backing"));
@@ -121,8 +121,8 @@ fn a_refusal_leaves_the_device_as_it_was_and_another_filesystem_there_is_noticed
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_a_failed_treatment_changed_is_not_credited_to_the_step_that_replaces_it() {
-    need_root!();
     let scratch = Scratch::new();
     let run = |treatment: &str| {
         study(&scratch, &format!("{SMALL}{}", steps(&["age", "frag", treatment, "frag"]))).arg("--yes")

@@ -16,8 +16,8 @@ for name in a b; do
 done'''";
 
 #[test]
+#[ignore = "needs root, e4defrag, xfs_fsr, tar"]
 fn three_filesystems_share_one_digest_and_every_treatment_does_its_work() {
-    need_root!("e4defrag", "xfs_fsr", "tar");
     let scratch = Scratch::new();
     let matrix = "[matrix]\nfilesystem = ['ext4', 'xfs', 'btrfs']\nimage_size = '300M'\nsparse = true\nfill = 0.05\nchurn = '0.2x'\n";
     let bench = "bench\nargs = '--size 256k --repeat 3'\nturns = 2";
@@ -58,8 +58,8 @@ fn three_filesystems_share_one_digest_and_every_treatment_does_its_work() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_timed_copy_finds_the_space_that_compression_saves() {
-    need_root!();
     let scratch = Scratch::new();
     let matrix = "[matrix]\nfilesystem = 'btrfs'\nimage_size = '256M'\nsparse = true\n\
         [[case]]\nname = 'plain'\n[[case]]\nname = 'zstd'\nmount_options = 'compress=zstd'\n";
@@ -73,8 +73,8 @@ fn a_timed_copy_finds_the_space_that_compression_saves() {
 }
 
 #[test]
-fn a_timed_copy_of_zeros_is_compared_with_nothing() {
-    need_root!("tar");
+#[ignore = "needs root, tar"]
+fn a_timed_copy_of_zeros_gets_no_verdict() {
     let scratch = Scratch::new();
     let matrix = "[matrix]\nimage_size = '32M'\nsparse = true\nfill = 0.2\nchurn = '1x'\n\
         [[case]]\nname = 'empty'\n[[case]]\nname = 'real'\nage_args = '--materialize'\n";
@@ -92,13 +92,14 @@ fn a_timed_copy_of_zeros_is_compared_with_nothing() {
         assert_eq!(row["figures"]["space_saved"].is_number(), is_real, "{label}");
     }
     assert!(["unwritten_extents", "zero_data"].iter().all(|code| warning_codes(&summary).contains(code)));
-    assert_eq!(summary["comparisons"].as_array().unwrap().len(), 1);
+    let verdicts: Vec<_> = summary["comparisons"].as_array().unwrap().iter().map(|one| &one["verdict"]).collect();
+    assert_eq!(verdicts, ["not_comparable", "too_few_repeats"]);
     assert!(fs::read_to_string(scratch.join("out/report.html")).unwrap().contains("of the tree is unwritten extents"));
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_steps_result_can_go_into_a_report() {
-    need_root!();
     let scratch = Scratch::new();
     study(&scratch, &format!("[matrix]\nimage_size = '16M'\nchurn = '1x'\n{}", steps(&["age", "trim", "frag"]))).ok();
     for results in ["01-aged-age.json 02-trimmed-trim.json 03-trimmed-frag.json", "02-trimmed-trim.json"] {
@@ -109,8 +110,8 @@ fn every_steps_result_can_go_into_a_report() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn commands_provide_any_other_filesystem() {
-    need_root!();
     // Its namespace keeps the study's mounts from outliving the test.
     let host = Disk::new("tmpfs", 1);
     let matrix = "[[case]]\nname = 'tmpfs'\ncapacity = '8M'\nchurn = '2x'\nage_args = '--backend write'\n\
@@ -123,8 +124,8 @@ fn commands_provide_any_other_filesystem() {
 }
 
 #[test]
+#[ignore = "needs root, losetup"]
 fn a_device_is_used_only_while_nothing_else_has_it() {
-    need_root!("losetup");
     let text = format!("[matrix]\nchurn = '2x'\n{}", steps(&["age", "copy", "frag"]));
     let mounted = Disk::new("ext4", 32);
     let scratch = &mounted.scratch;

@@ -1,52 +1,16 @@
 //! What the tests share: running fsage, scratch folders and real filesystems.
+//!
+//! A test that needs root or another program is marked `#[ignore]`, and `cargo xtask test` runs it.
 
 mod disk;
 mod run;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use disk::Disk;
 pub use run::{Ran, Run, fsage, fsage_as_nobody, tool};
 
 pub const FILESYSTEMS: [&str; 3] = ["ext4", "xfs", "btrfs"];
-
-/// Ends the test as skipped unless it runs as root with the named programs installed.
-macro_rules! need_root {
-    ($($program:literal),*) => {
-        if !$crate::support::available(true, &["mkfs.ext4", "mkfs.xfs", "mkfs.btrfs", $($program),*]) {
-            return;
-        }
-    };
-}
-
-/// Ends the test as skipped unless the named programs are installed.
-macro_rules! need {
-    ($($program:literal),*) => {
-        if !$crate::support::available(false, &[$($program),*]) {
-            return;
-        }
-    };
-}
-
-/// Logs a skip for `cargo xtask test` to list.
-pub fn available(root: bool, programs: &[&str]) -> bool {
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let installed = |program: &str| std::env::split_paths(&search_path).any(|folder| folder.join(program).is_file());
-    let lacking = if root && !nix::unistd::geteuid().is_root() {
-        "root"
-    } else if let Some(program) = programs.iter().find(|program| !installed(program)) {
-        program
-    } else {
-        return true;
-    };
-    let line = format!("{}: needs {lacking}\n", std::thread::current().name().unwrap_or("a test"));
-    match std::env::var_os("FSAGE_SKIP_LOG") {
-        Some(log) => std::fs::File::options().append(true).open(log).unwrap().write_all(line.as_bytes()).unwrap(),
-        None => eprint!("skipped {line}"),
-    }
-    false
-}
 
 /// A folder that goes with the test. It is on a disk, which /tmp may not be.
 pub struct Scratch(tempfile::TempDir);

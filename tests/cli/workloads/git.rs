@@ -99,8 +99,8 @@ fn checkout(mut tree: Tree) -> Tree {
 }
 
 #[test]
+#[ignore = "needs root, git"]
 fn one_copy_ends_as_git_lists_it_with_every_object() {
-    need_root!("git");
     let (repository, disk) = (Repository::eventful(""), Disk::new("ext4", 32));
     let before = walked(&repository.path);
     let aged = fsage("age --yes --profile git --set copies=1 --repo").arg(&repository.path).arg(disk.path()).json();
@@ -124,8 +124,8 @@ fn one_copy_ends_as_git_lists_it_with_every_object() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn any_length_of_history_ends_at_its_commit() {
-    need!("git");
     let repository = Repository::eventful("--object-format=sha256");
     for (flags, revision) in [
         ("--capacity 1G --set commits=2", "HEAD~3"),
@@ -141,8 +141,8 @@ fn any_length_of_history_ends_at_its_commit() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn the_plan_ignores_gits_settings_and_outlives_a_repack_and_new_commits() {
-    need!("git");
     let repository = Repository::eventful("");
     let digest = repository.dry_run("--capacity 4M").json()["digest"].clone();
     let pinned = fsage("profile show git --set").arg(format!("repo={}", repository.path.display())).ok().stdout;
@@ -158,8 +158,8 @@ fn the_plan_ignores_gits_settings_and_outlives_a_repack_and_new_commits() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_broken_repository_is_refused_with_its_commit_and_gits_words() {
-    need!("git");
     let repository = Repository::new("");
     repository.dry_run("--capacity 1G").refused("names no commit");
     let repository = Repository::eventful("");
@@ -175,8 +175,8 @@ fn a_broken_repository_is_refused_with_its_commit_and_gits_words() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_path_that_git_would_not_check_out_is_refused() {
-    need!("git");
     let repository = Repository::eventful("");
     let raw = |revision: &str| -> Vec<u8> {
         let name = repository.name(revision);
@@ -199,8 +199,8 @@ fn a_path_that_git_would_not_check_out_is_refused() {
 }
 
 #[test]
+#[ignore = "needs root, git"]
 fn copies_stop_at_the_last_inodes_and_say_so() {
-    need_root!("git");
     let (repository, disk) = (Repository::eventful(""), Disk::with_options("ext4", 64, "-N 1024", "defaults"));
     let aged = fsage("age --yes --backend fallocate --repo").arg(&repository.path).arg(disk.path()).json();
     assert_eq!(aged["stopped"], "finished");

@@ -35,8 +35,8 @@ fn a_small_tree_is_learned_exactly_and_without_names() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_learned_profile_survives_aging_and_learning_again() {
-    need_root!();
     let (source, disk) = (Scratch::new(), Disk::new("ext4", 128));
     for number in 0..1500_u64 {
         let folders: String =
@@ -67,8 +67,8 @@ fn a_tree_with_nothing_to_learn_is_refused() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_closed_directory_makes_the_profile_partial() {
-    need_root!();
     let scratch = Scratch::new();
     scratch.write("tree/open", "data");
     scratch.write("tree/closed/file", "data");

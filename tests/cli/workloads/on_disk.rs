@@ -30,26 +30,26 @@ fn each_workload_leaves_the_tree_of_its_trace(filesystem: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn on_ext4() {
-    need_root!();
     each_workload_leaves_the_tree_of_its_trace("ext4");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn on_xfs() {
-    need_root!();
     each_workload_leaves_the_tree_of_its_trace("xfs");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn on_btrfs() {
-    need_root!();
     each_workload_leaves_the_tree_of_its_trace("btrfs");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn df_ends_just_under_each_workloads_own_fill() {
-    need_root!();
     let disk = Disk::new("ext4", 64);
     for (name, fill) in [("fs-drift", 0.8), ("fsfb", 0.95), ("git", 0.97), ("pvr", 0.95), ("refill", 0.97)] {
         fsage("age --yes --churn 1.5x --backend fallocate --sync-every 10% --profile").arg(name).arg(disk.path()).ok();
@@ -62,8 +62,8 @@ fn df_ends_just_under_each_workloads_own_fill() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_mix_remounts_an_image() {
-    need_root!();
     let scratch = Scratch::new();
     let flags = "age --yes --profile fs-drift --set weights.remount=0.5 --capacity 4M --churn 1x --sync-every never --fs ext4 --image-size 64M --image";
     let aged = fsage(flags).arg(scratch.join("disk.img")).json();

@@ -1,0 +1,139 @@
+//! Hands operations to the executor and the trace, and knows how far the tree has come.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+
+use super::Context;
+use crate::age::site::Site;
+use crate::age::state::Checkpoint;
+use crate::disk::target::Target;
+use crate::exec::Executor;
+use crate::plan::{Digest, Kind, Op, Style, Tally};
+use crate::result::latency::{Recorder, Timed};
+use crate::trace;
+
+#[derive(Clone, Default)]
+pub struct Position {
+    pub tally: Tally,
+    pub digest: Digest,
+}
+
+pub struct Driver<'a> {
+    target: &'a Target,
+    /// `None` only while the image is being remounted.
+    site: Option<Site>,
+    pub executor: Executor,
+    trace: Option<trace::Writer>,
+    /// After the last operation handed to the executor.
+    position: Position,
+    /// Before the operations that still wait for threads, if any do.
+    settled: Option<Position>,
+    last_kind: Option<Kind>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(
+        context: Context<'a>,
+        site: Site,
+        checkpoint: &Checkpoint,
+        style: Style,
+        log: &Recorder,
+    ) -> Result<Self> {
+        let (job, trace) = (&checkpoint.job, context.request.trace.as_deref());
+        Ok(Self {
+            target: context.target,
+            site: Some(site),
+            executor: Executor::new(&job.executor_settings(style, checkpoint.tally.ops), log)?,
+            trace: trace.map(|path| trace::Writer::create(path, &job.origin(style))).transpose()?,
+            position: Position::default(),
+            settled: None,
+            last_kind: None,
+        })
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.position.tally
+    }
+
+    /// After the last operation that is known to be done.
+    pub fn done(&self) -> &Position {
+        self.settled.as_ref().unwrap_or(&self.position)
+    }
+
+    pub fn last_kind(&self) -> Option<Kind> {
+        self.last_kind
+    }
+
+    pub fn site(&mut self) -> Result<&mut Site> {
+        self.site.as_mut().context("the image could not be mounted again")
+    }
+
+    pub fn tree(&mut self) -> Result<Arc<OwnedFd>> {
+        Ok(self.site()?.tree.clone())
+    }
+
+    pub fn attach(&mut self) -> Result<()> {
+        let tree = self.tree()?;
+        Ok(self.executor.attach(&tree)?)
+    }
+
+    /// For an operation of an earlier sitting.
+    pub fn skip(&mut self, op: &Op<'_>, after: &Tally) -> Result<()> {
+        self.executor.note(op);
+        self.advance(op, after)
+    }
+
+    /// `recorder` times a remount.
+    pub fn run(&mut self, op: &Op<'_>, after: &Tally, recorder: &mut Recorder) -> Result<()> {
+        let used = self.position.tally.used;
+        let growth = after.used.saturating_sub(used);
+        if self.settled.is_some() && !self.executor.has_room_for(op, growth) {
+            self.settle()?;
+        }
+        if self.executor.queues(op) {
+            self.settled.get_or_insert_with(|| self.position.clone());
+            self.executor.enqueue(op, used, growth);
+        } else if op.kind == Kind::Remount {
+            let image = self.target.image().context("the plan remounts, and fsage remounts only its own images")?;
+            self.released(|| recorder.time(Timed::Remount, 0, || image.remount()))??;
+        } else {
+            self.executor.run(op)?;
+        }
+        self.last_kind = Some(op.kind);
+        self.advance(op, after)
+    }
+
+    fn advance(&mut self, op: &Op<'_>, after: &Tally) -> Result<()> {
+        self.position.tally = *after;
+        self.position.digest.add(op);
+        self.trace.as_mut().map_or(Ok(()), |trace| trace.push(op))
+    }
+
+    /// Waits for the threads. If they fail, the run stands where it did before their operations.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.settled.is_some() {
+            self.executor.drain()?;
+            self.settled = None;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` with nothing open on the filesystem, if that is an image.
+    pub fn released<T>(&mut self, work: impl FnOnce() -> T) -> Result<T> {
+        if self.target.image().is_none() {
+            return Ok(work());
+        }
+        self.executor.detach();
+        self.site = None;
+        let outcome = work();
+        self.site = Some(Site::find(self.target, None)?.context("the run's state is gone from the image")?.0);
+        self.attach()?;
+        Ok(outcome)
+    }
+
+    pub fn finish_trace(&mut self) -> Result<()> {
+        self.trace.take().map_or(Ok(()), |trace| trace.finish(&self.position.digest.hex()))
+    }
+}

@@ -1,0 +1,146 @@
+//! What a run gathers as it goes: its next checkpoint, its times and its latencies.
+
+use anyhow::Result;
+
+use super::Context;
+use super::clock::Clock;
+use super::driver::Driver;
+use crate::age::result::{AgeBody, AgeResult, History, Stopped};
+use crate::age::state::{Checkpoint, OpenRound};
+use crate::age::watch::Round;
+use crate::base::text::encode_path;
+use crate::plan::Tally;
+use crate::result::latency::{Latencies, Recorder};
+use crate::result::{Code, Env, RunResult};
+
+pub struct Record<'a> {
+    context: Context<'a>,
+    env: Env,
+    /// The next one, which holds the history and the warnings as they grow.
+    pub checkpoint: Checkpoint,
+    /// Where this sitting began, and the times up to there.
+    resumed_at: Tally,
+    before: History,
+    is_aging: bool,
+    pub clock: Clock,
+    /// The latencies up to the last sample, and those since.
+    pub latencies: Recorder,
+    pub interval: Recorder,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(context: Context<'a>, env: Env, checkpoint: Checkpoint, mut latencies: Recorder) -> Result<Self> {
+        latencies.absorb_saved(&checkpoint.latency)?;
+        let before = History { samples: Vec::new(), rounds: Vec::new(), ..checkpoint.history };
+        let (resumed_at, interval) = (checkpoint.tally, latencies.fork());
+        Ok(Self {
+            context,
+            env,
+            checkpoint,
+            resumed_at,
+            before,
+            is_aging: false,
+            clock: Clock::start(),
+            latencies,
+            interval,
+        })
+    }
+
+    pub fn resumed_at(&self) -> &Tally {
+        &self.resumed_at
+    }
+
+    pub fn is_aging(&self) -> bool {
+        self.is_aging
+    }
+
+    pub fn begin(&mut self, driver: &mut Driver<'_>) -> Result<()> {
+        if self.resumed_at.ops > 0 {
+            // The state must not go on saying "stopped" or "materialized" once the tree moves.
+            (self.checkpoint.stopped, self.checkpoint.materialized) = (Stopped::Running, false);
+            self.save(driver)?;
+            driver.site()?.state.flush()?;
+        }
+        (self.is_aging, self.clock) = (true, Clock::start());
+        Ok(())
+    }
+
+    /// What follows is not aging. Returns whether this sitting did any.
+    pub fn stop_clock(&mut self) -> bool {
+        self.before.seconds = self.seconds();
+        std::mem::take(&mut self.is_aging)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.before.seconds + if self.is_aging { self.clock.aging().as_secs_f64() } else { 0.0 }
+    }
+
+    pub fn end_round(&mut self, driver: &Driver<'_>) {
+        let Tally { marks, churn_bytes, .. } = driver.tally();
+        let next = OpenRound { start_seconds: self.seconds(), start_churn_bytes: churn_bytes, write_nanos: 0 };
+        let ended = std::mem::replace(&mut self.checkpoint.open_round, next);
+        let round = Round {
+            mark: marks,
+            marks: 1,
+            seconds: (next.start_seconds - ended.start_seconds).max(0.0),
+            write_seconds: ended.write_nanos.saturating_add(driver.executor.take_write_nanos()) as f64 / 1e9,
+            bytes: churn_bytes.saturating_sub(ended.start_churn_bytes),
+        };
+        round.add_to(&mut self.checkpoint.history.rounds);
+    }
+
+    /// The latencies since the last call.
+    pub fn end_interval(&mut self, driver: &Driver<'_>) -> Latencies {
+        driver.executor.hand_over_latencies(&mut self.interval);
+        let summary = self.interval.brief_summary();
+        self.latencies.absorb(&mut self.interval);
+        summary
+    }
+
+    /// Turns the failure of something that the run can do without into a warning, the first time.
+    pub fn tolerate<T>(&mut self, code: Code, flag: &str, outcome: Result<T>) -> Option<T> {
+        if let Err(error) = &outcome
+            && !crate::base::interrupt::requested()
+            && !self.checkpoint.warnings.has(&code)
+        {
+            let message = format!("{flag} failed, and the run went on: {error:#}");
+            self.context.console.note(&message);
+            self.checkpoint.warnings.add(code, message);
+        }
+        outcome.ok()
+    }
+
+    /// Brings the checkpoint up to the last operation that is known to be done.
+    pub fn update(&mut self, driver: &Driver<'_>) {
+        let (seconds, checkpoint) = (self.seconds(), &mut self.checkpoint);
+        (checkpoint.tally, checkpoint.digest) = (driver.done().tally, driver.done().digest.hex());
+        driver.executor.hand_over_latencies(&mut self.interval);
+        let round = &mut checkpoint.open_round;
+        round.write_nanos = round.write_nanos.saturating_add(driver.executor.take_write_nanos());
+        checkpoint.latency = self.latencies.summary_with(&self.interval);
+        let (before, history) = (&self.before, &mut checkpoint.history);
+        history.seconds = seconds;
+        history.sampling_seconds = before.sampling_seconds + self.clock.sampling.as_secs_f64();
+        history.paused_seconds = before.paused_seconds + self.clock.paused.as_secs_f64();
+        history.checkpoint_seconds = before.checkpoint_seconds + self.clock.checkpointing.as_secs_f64();
+    }
+
+    pub fn save(&mut self, driver: &mut Driver<'_>) -> Result<()> {
+        self.update(driver);
+        driver.site()?.state.save(&self.checkpoint)
+    }
+
+    /// The result as of the last `update`.
+    pub fn result(&self) -> AgeResult {
+        let checkpoint = &self.checkpoint;
+        let mut body = AgeBody::new(&checkpoint.job, &checkpoint.tally, checkpoint.digest.clone(), checkpoint.stopped);
+        body.target = Some(encode_path(self.context.target.name()));
+        body.materialized = checkpoint.materialized;
+        body.history = checkpoint.history.clone();
+        let mut result = RunResult::new(checkpoint.job.command(), self.env.clone(), body);
+        result.label.clone_from(&self.context.request.label);
+        result.warnings.clone_from(&checkpoint.warnings);
+        result.latency.clone_from(&checkpoint.latency);
+        result
+    }
+}

@@ -1,0 +1,106 @@
+//! Tables as people type them and spreadsheets save them, a line at a time.
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+/// A later one may occur within the cells of an earlier one.
+const SEPARATORS: [u8; 5] = *b";\t|, ";
+
+/// Splits lines into cells, with no allocation once it is warm.
+struct Splitter {
+    separator: u8,
+    reader: csv_core::Reader,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Splitter {
+    fn new(separator: u8) -> Self {
+        Self {
+            separator,
+            reader: ReaderBuilder::new().delimiter(separator).build(),
+            bytes: Vec::new(),
+            ends: Vec::new(),
+        }
+    }
+
+    /// The cells, without the spaces around them. A quote that never closes leaves none.
+    fn split<'a>(&'a mut self, line: &[u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.bytes.resize(self.bytes.len().max(line.len() + 2), 0);
+        self.ends.resize(self.ends.len().max(line.len() + 2), 0);
+        self.reader.reset();
+        let (_, _, written, count) = self.reader.read_record(line, &mut self.bytes, &mut self.ends);
+        let (state, _, _, last) = self.reader.read_record(b"\n", &mut self.bytes[written..], &mut self.ends[count..]);
+        let ends = &self.ends[..if state == ReadRecordResult::Record { count + last } else { 0 }];
+        let cells = [0].iter().chain(ends).zip(ends).map(|(&start, &end)| self.bytes[start..end].trim_ascii());
+        cells.filter(|cell| self.separator != b' ' || !cell.is_empty())
+    }
+}
+
+fn bare(cell: &[u8]) -> String {
+    String::from_utf8_lossy(cell).trim_matches(|c: char| c.is_whitespace() || "\"',".contains(c)).to_owned()
+}
+
+/// The cells that are not empty, of a line whose table has no header to give its separator.
+pub fn loose_cells(line: &str) -> Vec<String> {
+    let line = line.trim().as_bytes();
+    let separator = SEPARATORS.into_iter().find(|separator| line.contains(separator)).unwrap_or(b' ');
+    Splitter::new(separator).split(line).map(bare).filter(|cell| !cell.is_empty()).collect()
+}
+
+/// A table whose header names `N` wanted columns, in any order and among any others.
+pub struct Sheet<const N: usize> {
+    splitter: Splitter,
+    places: [usize; N],
+    width: usize,
+}
+
+pub struct Row<'a, const N: usize> {
+    /// `None` where the line ends too soon.
+    pub cells: [Option<&'a [u8]>; N],
+    /// It holds something beyond the header's last column.
+    pub is_too_wide: bool,
+}
+
+impl<const N: usize> Sheet<N> {
+    pub fn from_header(line: &[u8], columns: [&str; N]) -> Option<Self> {
+        let first = columns[0].as_bytes();
+        line.windows(first.len()).find(|word| word.eq_ignore_ascii_case(first))?;
+        SEPARATORS.into_iter().find_map(|separator| {
+            let mut splitter = Splitter::new(separator);
+            let titles: Vec<String> = splitter.split(line).map(bare).collect();
+            let places = columns.map(|column| titles.iter().position(|title| title.eq_ignore_ascii_case(column)));
+            places.iter().all(Option::is_some).then(|| Self {
+                splitter,
+                places: places.map(Option::unwrap_or_default),
+                width: titles.len(),
+            })
+        })
+    }
+
+    pub fn row(&mut self, line: &[u8]) -> Row<'_, N> {
+        let mut row = Row { cells: [None; N], is_too_wide: false };
+        for (place, cell) in self.splitter.split(line).enumerate() {
+            if let Some(column) = self.places.iter().position(|&wanted| wanted == place) {
+                row.cells[column] = Some(cell);
+            }
+            row.is_too_wide |= place >= self.width && !cell.is_empty();
+        }
+        row
+    }
+}
+
+/// Takes `1200`, `1,200`, `1 200`, `1200.00` and R's `1e+05`. `1.200` could be either of two numbers.
+pub fn whole_number(cell: &[u8]) -> Option<u64> {
+    let cell = str::from_utf8(cell).ok()?;
+    if let Ok(plain) = cell.parse() {
+        return Some(plain);
+    }
+    let cell = cell.trim_matches(['"', '\'', ' ']);
+    let cell = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros)).unwrap_or(cell);
+    if cell.contains(['e', 'E']) {
+        return cell.parse().ok().filter(|n: &f64| n.fract() == 0.0 && (0.0..1e18).contains(n)).map(|n| n as u64);
+    }
+    let groups: Vec<&str> = cell.split([',', ' ', '\u{a0}', '\u{202f}', '\'', '’']).collect();
+    let is_grouped = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+    (groups.len() == 1 || is_grouped).then(|| groups.concat().parse().ok())?
+}
