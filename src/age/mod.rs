@@ -25,6 +25,6 @@ pub use request::Request;
 pub use result::{AgeBody, AgeResult, Stopped};
 pub use run::run;
 pub use shard::Shard;
-pub use site::{describes_run, tree_path};
+pub use site::{describes_run, open_tree, tree_path};
 pub use verify::{VerifyBody, clean, verify};
 pub use watch::{Cadence, Condition, Round, Sample};

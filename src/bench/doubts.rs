@@ -104,18 +104,7 @@ impl Doubts {
                 ),
             );
         }
-        let reach = result.ci95_mib_per_s.map_or(0.0, |[_, high]| high / result.mean_mib_per_s - 1.0);
-        // Two values give a wide interval however close they are.
-        if seconds.len() > 2 && reach > WIDEST_INTERVAL {
-            self.found.add_once(
-                Code::Noisy,
-                format!(
-                    "the repeats differ so much that the mean is not known to within {:.0}%; \
-                     raise --repeat, or quieten the machine",
-                    WIDEST_INTERVAL * 100.0
-                ),
-            );
-        }
+        self.found.extend(noise(result));
         if result.seeks.as_ref().is_some_and(|seeks| seeks.lost_events.is_some_and(|lost| lost > 0)) {
             self.found.add_once(Code::LostEvents, "the trace lost requests, so the seek figures are not exact");
         }
@@ -126,6 +115,12 @@ impl Doubts {
             self.found.add_once(
                 Code::LoopCached,
                 "the loop device can answer from memory; attach it with direct I/O to a file on a disk",
+            );
+        }
+        if bench.device.sysfs.is_none() && !bench.device.facts.in_memory {
+            self.found.add_once(
+                Code::CacheUnchecked,
+                "fsage cannot see the device under this mount, so it could not check for caching below it",
             );
         }
         // On a block device the count proves nothing: a journal may do the writing.
@@ -143,6 +138,16 @@ impl Doubts {
             );
         }
     }
+}
+
+pub fn noise(result: &TestResult) -> Option<Warning> {
+    let reach = result.ci95_mib_per_s.map_or(0.0, |[_, high]| high / result.mean_mib_per_s - 1.0);
+    let message = format!(
+        "the repeats differ so much that the mean is not known to within {:.0}%; raise --repeat, or quieten the machine",
+        WIDEST_INTERVAL * 100.0
+    );
+    // Two values give a wide interval however close they are.
+    (result.mib_per_s.len() > 2 && reach > WIDEST_INTERVAL).then(|| Warning::new(Code::Noisy, message))
 }
 
 /// Gives each result its codes, and makes one warning of each code that names the tests concerned.

@@ -31,7 +31,7 @@ use crate::result::latency::Recorder;
 use crate::result::{Code, Env, RunResult, Warnings};
 pub use check::options as check_options;
 use device::Device;
-pub use doubts::NOTABLE_SHARE;
+pub use doubts::{NOTABLE_SHARE, noise};
 use large::LargeFiles;
 use meter::{Cell, Meter, Subject};
 pub use options::{Options, Test};

@@ -89,6 +89,33 @@ impl SeekTally {
     }
 }
 
+impl Seeks {
+    /// The requests of several runs together. The series is the first's.
+    pub fn sum(runs: &[&Self]) -> Option<Self> {
+        let mut tally = SeekTally {
+            seeks: Self { series: runs.first()?.series.clone(), ..Self::default() },
+            ..SeekTally::default()
+        };
+        for run in runs {
+            tally.seeks.requests += run.requests;
+            tally.seeks.bytes += run.bytes;
+            tally.seeks.count += run.count;
+            tally.seeks.backward += run.backward;
+            tally.seeks.max_distance = tally.seeks.max_distance.max(run.max_distance);
+            tally.total_distance += u128::from(run.mean_distance.unwrap_or(0)) * u128::from(run.count);
+            for row in &run.distances {
+                *tally.by_bound.entry(row.bound).or_default() += row.count;
+            }
+            tally.following_blocks += match run.dynamic_layout_score {
+                Some(score) if run.count > 0 => (run.count as f64 / (1.0 - score)).round() as u64,
+                _ => (run.bytes / BLOCK).saturating_sub(1),
+            };
+            tally.end_pass(run.lost_events);
+        }
+        Some(tally.finish())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -111,6 +138,15 @@ mod tests {
         assert_eq!(seeks.distances.iter().map(|row| row.bound / BLOCK).collect::<Vec<_>>(), [2, 16]);
         assert_eq!(seeks.dynamic_layout_score, Some(0.8));
         assert_eq!(tally([]).dynamic_layout_score, None);
+    }
+
+    #[test]
+    fn runs_add_up() {
+        let both = Seeks::sum(&[&tally([(100, 4), (104, 4), (110, 2), (102, 1)]), &tally([(0, 11)])]).unwrap();
+        assert_eq!(
+            (both.requests, both.count, both.mean_distance, both.dynamic_layout_score),
+            (5, 2, Some(6 * BLOCK), Some(0.9))
+        );
     }
 
     #[test]

@@ -189,9 +189,11 @@ impl Issued {
 /// `None` for what moves no data, such as a flush or a discard.
 fn parse(context: &str, fields: &str, first_sector: u64) -> Option<DeviceRequest> {
     let (before, after) = fields.split_once(" + ")?;
-    let write = match before.split(' ').nth(1)?.trim_start_matches('F').chars().next()? {
-        'R' => false,
-        'W' => true,
+    // The letters are those of the kernel's blk_fill_rwbs: WZ writes zeroes, and ZA appends to a zone.
+    let write = match before.split(' ').nth(1)?.trim_start_matches('F').as_bytes() {
+        [b'R', ..] => false,
+        [b'W', b'Z', ..] => return None,
+        [b'W', ..] | [b'Z', b'A', ..] => true,
         _ => return None,
     };
     let sector: u64 = before.rsplit(' ').next()?.parse().ok()?;
@@ -219,10 +221,16 @@ mod tests {
             "block_rq_requeue: 7,0 FWSM () 18 + 1 be,0,4 [0]",
             "block_rq_issue: 7,0 FWSM 512 () 18 + 1 [kworker]",
             "block_bio_queue: 253,0 R 8 + 2 [x]",
+            "block_rq_issue: 7,0 WZS 4096 () 40 + 8 [x]",
+            "block_rq_issue: 7,0 ZR 0 () 40 + 8 [x]",
+            "block_rq_issue: 7,0 ZAS 512 () 9 + 1 [x]",
         ] {
             assert_eq!(issued.take_line(&format!(" a + b-17 [001] ..... 12.500000: {event}\n")), None);
         }
         let request = |offset, length, write| DeviceRequest { seconds: 12.5, offset, length, write };
-        assert_eq!(issued.recent, [request(1024, 4096, false), request(5120, 512, true), request(0, 1024, false)]);
+        assert_eq!(
+            issued.recent,
+            [request(1024, 4096, false), request(5120, 512, true), request(0, 1024, false), request(512, 512, true)]
+        );
     }
 }

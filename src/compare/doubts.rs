@@ -40,6 +40,10 @@ pub fn between(baseline: &Input, other: &Input, warnings: &mut Warnings) {
                 "fraggy counts directories too, and fsage only files".to_owned(),
             );
         }
+        let [ours, theirs] = [baseline, other].map(|input| input.options["odirect"].as_bool());
+        if let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs) {
+            warn(Code::OptionsDiffer, "ran with different options", format!("odirect {ours} against {theirs}"));
+        }
         let programs = format!("{} against {}", baseline.program, other.program);
         warn(Code::ProgramsDiffer, "come from programs that do not measure quite alike", programs);
     }

@@ -17,8 +17,34 @@ pub fn find_summary(text: &str) -> Option<&str> {
     Some(&text[start..]).filter(|json| json.contains("\"Began\"") && !json.contains("\"format_version\""))
 }
 
+/// IOR prints its log into the summary, and version 4.0 under `-v` closes a list that it never opened.
+fn mended(text: &str) -> String {
+    let is_json = |line: &&str| {
+        let mut letters = line.trim_start_matches([' ', '\t', '[', ']', '{', '}', ',']).chars();
+        letters.next().is_none_or(|first| first == '"')
+    };
+    let (mut json, mut open, mut in_text, mut is_escaped) = (String::new(), Vec::new(), false, false);
+    for line in text.lines().filter(is_json) {
+        for letter in line.chars() {
+            match letter {
+                _ if in_text => (in_text, is_escaped) = (is_escaped || letter != '"', !is_escaped && letter == '\\'),
+                '"' => in_text = true,
+                '[' | '{' => open.push(letter),
+                ']' if open.last() != Some(&'[') => continue,
+                ']' | '}' => _ = open.pop(),
+                _ => {}
+            }
+            json.push(letter);
+        }
+        json.push('\n');
+    }
+    json
+}
+
 pub fn read(name: &str, text: &str) -> Result<Saved> {
-    let json = serde_json::Deserializer::from_str(text).into_iter::<Value>().next().unwrap_or(Ok(Value::Null));
+    let first_value =
+        |text: &str| serde_json::Deserializer::from_str(text).into_iter::<Value>().next().unwrap_or(Ok(Value::Null));
+    let json = first_value(text).or_else(|_| first_value(&mended(text)));
     let json = json.map_err(|error| bad_input!("{name} is a damaged IOR summary: {error}"))?;
     // "Linux node7"
     let host = json["Machine"].as_str().and_then(|machine| machine.split_whitespace().nth(1)).map(str::to_owned);
@@ -37,6 +63,12 @@ pub fn read(name: &str, text: &str) -> Result<Saved> {
     }
     let mut parameters = json["tests"][0]["Parameters"].as_object().cloned().unwrap_or_default();
     parameters.retain(|key, _| !INCIDENTAL.contains(&key.as_str()));
+    // Not every version lists O_DIRECT among its parameters.
+    if let Some(words) = json["Command line"].as_str() {
+        let is_direct = words.split_whitespace().any(|word| word == "-B" || word.starts_with("--posix.odirect"));
+        let is_stated = parameters.get("useO_DIRECT").and_then(number).is_some_and(|value| value != 0.0);
+        parameters.insert("odirect".to_owned(), (is_direct || is_stated).into());
+    }
     let result =
         RunResult::new("bench", Env { host, ..Env::default() }, json!({"tests": tests, PARAMETERS: parameters}));
     Saved::imported(name, "IOR", &RunResult { warnings, ..result })

@@ -197,6 +197,14 @@ impl Folder {
     }
 }
 
+/// Whether the study in `folder` keeps its progress or a step's result at `file`.
+pub fn keeps(folder: &Path, file: &Path) -> bool {
+    let place = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_default();
+    let parent = place(crate::base::outfile::folder_of(&place(file)));
+    let is_own_name = [MARKER, SUMMARY_CSV, REPORT].iter().any(|name| place(file).ends_with(name));
+    (parent == place(folder) && is_own_name) || parent.join(PROGRESS).exists()
+}
+
 fn is_empty_folder(path: &Path) -> bool {
     fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }

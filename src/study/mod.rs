@@ -8,10 +8,9 @@ mod run;
 mod spec;
 mod summary;
 
+pub use folder::{REPORT, SUMMARY_CSV, keeps};
 pub use run::{Options, run};
 pub use spec::check::Checked;
 pub use spec::file::{BUILT_IN, Source};
 pub use spec::plan::Plan;
-
-pub use folder::{REPORT, SUMMARY_CSV};
 pub use summary::{StudyOptions, Summary};

@@ -33,9 +33,14 @@ pub fn next_hole(file: impl AsFd, offset: u64) -> nix::Result<u64> {
     lseek(file, offset as i64, Whence::SeekHole).map(|hole| hole as u64)
 }
 
-/// Zero where the kernel does not say.
-pub fn mount_id(file: impl AsFd) -> u64 {
-    statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map_or(0, |stat| stat.stx_mnt_id)
+pub fn mount_id(file: impl AsFd) -> Option<u64> {
+    let stat = statx(&file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok();
+    if let Some(stat) = stat.filter(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0) {
+        return Some(stat.stx_mnt_id);
+    }
+    // Before Linux 5.8.
+    let info = std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()
 }
 
 pub fn is_mount_point(file: impl AsFd) -> bool {

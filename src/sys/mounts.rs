@@ -1,7 +1,7 @@
 //! The mount table of this thread's namespace.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
@@ -31,8 +31,7 @@ pub fn all() -> Vec<Mount> {
 
 /// The mount that holds an open file.
 pub fn containing(file: impl AsFd) -> Option<Mount> {
-    let info = std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
-    let id: u64 = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
+    let id = super::file::mount_id(file)?;
     all().into_iter().find(|mount| mount.id == id)
 }
 

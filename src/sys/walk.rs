@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result};
 use nix::NixPath;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 pub use rustix::fs::FileType;
@@ -31,6 +31,35 @@ pub fn open_quietly<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFl
 
 pub fn open_directory<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::Result<OwnedFd> {
     open_quietly(parent, name, OFlag::O_DIRECTORY)
+}
+
+/// Opens a name in order to change or delete what it holds. EXDEV if something is mounted on it, or if it is a
+/// subvolume. A symlink is not followed.
+pub fn open_inside<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFlag) -> nix::Result<OwnedFd> {
+    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    if !flags.contains(OFlag::O_DIRECTORY) {
+        match openat2(&parent, name, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_XDEV)) {
+            // An older kernel, or a sandbox.
+            Err(Errno::ENOSYS | Errno::EPERM) => {}
+            opened => return opened,
+        }
+    }
+    let opened = openat(&parent, name, flags, Mode::empty())?;
+    let (ours, theirs) = (place_of(&opened)?, place_of(&parent)?);
+    // On overlayfs, a file has the device of its layer.
+    if ours.1 != theirs.1 || (ours.0 != theirs.0 && flags.contains(OFlag::O_DIRECTORY)) {
+        return Err(Errno::EXDEV);
+    }
+    Ok(opened)
+}
+
+pub fn open_directory_inside<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::Result<OwnedFd> {
+    open_inside(&parent, name, OFlag::O_DIRECTORY | OFlag::O_PATH).and_then(|found| open_directory(found, c"."))
+}
+
+/// An error's description, in which EXDEV is [`open_inside`]'s.
+pub fn describe(errno: Errno) -> &'static str {
+    if errno == Errno::EXDEV { "it is another mount or subvolume, so it was left alone" } else { errno.desc() }
 }
 
 pub struct Listed {
@@ -104,7 +133,7 @@ pub enum Event<'a> {
 
 /// Tells a bind mount of the same filesystem from a plain directory too.
 fn place_of(directory: impl AsFd) -> nix::Result<(u64, u64)> {
-    Ok((fstat(&directory)?.st_dev, super::file::mount_id(&directory)))
+    Ok((fstat(&directory)?.st_dev, super::file::mount_id(&directory).unwrap_or(0)))
 }
 
 /// A visitor that also chooses where the walk goes.
@@ -276,7 +305,7 @@ pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u
 /// The same, ending early if `go_on` fails.
 pub fn remove_tree_while<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, go_on: fn() -> Result<()>) -> Result<u64> {
     let mut files: u64 = 0;
-    walk(open_directory(&parent, name)?, |event| {
+    walk(open_directory_inside(&parent, name).map_err(|errno| anyhow::anyhow!(describe(errno)))?, |event| {
         go_on()?;
         let (entry, removed) = match event {
             Event::Enter => return Ok(()),

@@ -45,8 +45,8 @@ pub struct Args {
     )]
     test: Vec<Test>,
 
-    /// Sizes of the test file
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_nonzero_size, default_value = "1G")]
+    /// Sizes of the test file [default: 1G]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_nonzero_size)]
     size: Vec<u64>,
 
     /// Sizes of each read or write
@@ -73,13 +73,13 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=4096), default_value_t = 1)]
     iodepth: u32,
 
-    /// Bytes that strided-read skips after each block
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "200k")]
-    stride: u64,
+    /// Bytes that strided-read skips after each block [default: 200k]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    stride: Option<u64>,
 
-    /// Write data that compresses by this ratio
-    #[arg(long, value_name = "R", value_parser = parse_compress_ratio, default_value = "1")]
-    compress_ratio: f64,
+    /// Write data that compresses by this ratio [default: 1]
+    #[arg(long, value_name = "R", value_parser = parse_compress_ratio)]
+    compress_ratio: Option<f64>,
 
     /// Check that what is read is what was written
     #[arg(long)]
@@ -93,17 +93,17 @@ pub struct Args {
     #[arg(long)]
     drop_caches: bool,
 
-    /// Seed of the random order, the data and a new image
-    #[arg(long, value_name = "N", default_value_t = Options::default().seed)]
-    seed: u64,
+    /// Seed of the random order, the data and a new image [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
 
     /// Files for each thread to create [default: 10000, or fewer to stay within --size]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "The files test")]
     files: Option<u64>,
 
-    /// Size of each file
-    #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size, default_value = "4k", help_heading = "The files test")]
-    file_size: u64,
+    /// Size of each file [default: 4k]
+    #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size, help_heading = "The files test")]
+    file_size: Option<u64>,
 
     /// Writes from one fsync to the next; 0 for none
     #[arg(long, value_name = "N", default_value_t = Options::default().fsync_every, help_heading = "The files test")]
@@ -120,38 +120,57 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn options(&self) -> Options {
+    /// Refuses a flag that none of the tests would heed.
+    pub fn options(&self) -> Result<Options> {
+        let usual = Options::default();
         let options = Options {
             tests: self.test.iter().copied().unique().collect_vec(),
-            sizes: self.size.iter().copied().unique().collect_vec(),
+            sizes: if self.size.is_empty() { usual.sizes } else { self.size.iter().copied().unique().collect() },
             blocks: self.block.iter().copied().unique().collect_vec(),
             repeat: self.repeat,
             odirect: self.odirect,
             duration_seconds: self.duration.map(|duration| duration.as_secs_f64()),
             threads: self.threads,
             iodepth: self.iodepth,
-            stride: self.stride,
+            stride: self.stride.unwrap_or(usual.stride),
             files: self.files.unwrap_or_default(),
-            file_size: self.file_size,
+            file_size: self.file_size.unwrap_or(usual.file_size),
             fsync_every: self.fsync_every,
-            compress_ratio: self.compress_ratio,
+            compress_ratio: self.compress_ratio.unwrap_or(usual.compress_ratio),
             verify: self.verify,
             seeks: self.seeks,
             drop_caches: self.drop_caches,
-            seed: self.seed,
+            seed: self.seed.unwrap_or(usual.seed),
         };
-        if self.files.is_some() { options } else { options.with_default_files() }
+        let has_files = options.has(Test::Files);
+        for (flag, is_given, has_effect) in [
+            ("--size", !self.size.is_empty(), options.uses_test_file() || (has_files && self.files.is_none())),
+            ("--stride", self.stride.is_some(), options.has(Test::StridedRead)),
+            ("--files", self.files.is_some(), has_files),
+            ("--file-size", self.file_size.is_some(), has_files),
+            ("--compress-ratio", self.compress_ratio.is_some(), options.writes()),
+            ("--seed", self.seed.is_some(), options.writes()),
+            ("--drop-caches", self.drop_caches, options.tests.iter().any(|test| test.reads())),
+        ] {
+            if is_given && !has_effect {
+                refuse!(
+                    "{flag} would have no effect on --test {}",
+                    options.tests.iter().map(|test| test.name()).join(",")
+                );
+            }
+        }
+        Ok(if self.files.is_some() { options } else { options.with_default_files() })
     }
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let options = args.options();
+    let options = args.options()?;
     bench::check_options(&options)?;
     let image = args.image.image.as_deref();
     args.output.check(&[args.latency.output()], image.as_slice())?;
 
     let (access, seed) =
-        if options.writes() { (Access::ReadWrite, Some(args.seed)) } else { (Access::TimedReads, None) };
+        if options.writes() { (Access::ReadWrite, Some(options.seed)) } else { (Access::TimedReads, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
     let terminal = Terminal::new(args.output.quiet, false);
     if options.has(Test::Tree) {

@@ -118,6 +118,9 @@ fn rehearse(plan: &Plan, args: &Args) -> Result<Exit> {
 
 fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
     args.result.check(&[], plan.source.path.as_deref().as_slice())?;
+    if let Some(out) = args.result.out.as_deref().filter(|out| study::keeps(folder, out)) {
+        refuse!("--out {} is one of the study's own files: choose another name", show(out));
+    }
     let options = Options {
         folder: folder.to_owned(),
         erase_device: args.erase_device.clone(),

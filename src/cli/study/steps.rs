@@ -17,7 +17,7 @@ pub fn check(words: &[String], budget: Option<u64>) -> Result<Checked> {
         bad_input!("{}", complaint.join(" ").trim_start_matches("error: "))
     })?;
     match (parsed.command, budget) {
-        (Command::Bench(args), _) => return check_bench(&args.options()),
+        (Command::Bench(args), _) => return check_bench(&args.options()?),
         (Command::Frag(args), _) => args.options().check()?,
         (Command::Age(args), Some(budget)) => check_age(args.into_request()?, budget)?,
         _ => {}

@@ -16,17 +16,17 @@ use super::disk::Disk;
 use super::zeros;
 use crate::base::text::show;
 use crate::base::units::MIB;
-use crate::disk::data_dir;
+use crate::disk::data_dir::{self, DataDir};
 use crate::disk::filesystems::Filesystem;
 use crate::disk::filler::{DataShape, Filler};
 use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::result::{Env, RunResult, Warnings};
 use crate::study::spec::treatment::Treatment;
 use crate::sys::programs;
 use crate::sys::walk::{self, Event, FileType, walk};
 
 pub const COMMAND: &str = "treatment";
-const TREE: &str = "fsage-data/tree";
 /// Inside fsage-data, for the copies that are only timed. Its prefix lets `fsage clean` remove it.
 const SCRATCH: &str = "fsage-scratch-copy";
 /// Keeps a command line well under the kernel's limit.
@@ -116,7 +116,10 @@ fn timed(disk: &Disk<'_>, work: impl FnOnce(&Path) -> Result<()> + Send) -> Resu
 }
 
 fn tree_in(root: &Path) -> Result<PathBuf> {
-    Some(root.join(TREE)).filter(|tree| tree.is_dir()).context("there is no aged tree: an age step must come first")
+    let target = Target::directory(root)?;
+    let tree = DataDir::find(&target)?.map(|data| crate::age::open_tree(&data, None, false)).transpose()?;
+    tree.flatten().context("there is no aged tree: an age step must come first")?;
+    Ok(crate::age::tree_path(&target, None))
 }
 
 /// The regular files below `folder`, relative to it, each with its size.
@@ -137,6 +140,8 @@ fn defragment(root: &Path, part: &str) -> Result<()> {
         bail!("fsage knows no defragmenter for {name}: use a command step");
     };
     let folder: PathBuf = root.join(part).components().collect();
+    // The defragmenters would follow a link, or enter a mount.
+    DataDir::find(&Target::directory(root)?)?;
     let operands = if filesystem.image.defragments_no_folder && folder != root {
         files_in(&folder)?.iter().map(|(file, _)| folder.join(file)).collect()
     } else {
@@ -195,13 +200,15 @@ fn free(tree: &Path, share: f64, seed: u64) -> Result<u64> {
 /// Copies a new file of the given size and shape, or else the tree, within the filesystem and from a fresh mount.
 fn time_copies(disk: &Disk<'_>, file: Option<(u64, DataShape)>, repeat: u64, body: &mut Treated) -> Result<()> {
     let scratch = |root: &Path| root.join(data_dir::NAME).join(SCRATCH);
-    let clear = |root: &Path| match scratch(root).exists() {
-        true => walk::remove_tree(File::open(root.join(data_dir::NAME))?, SCRATCH).and_then(|_| sync(root)),
-        false => Ok(()),
+    let clear = |root: &Path| {
+        let data = DataDir::claim(&Target::directory(root)?)?;
+        if scratch(root).symlink_metadata().is_ok() {
+            walk::remove_tree(&data, SCRATCH)?;
+        }
+        sync(root)
     };
     let mut measure = || {
         let bytes = disk.visit(|root| {
-            data_dir::DataDir::claim(&crate::disk::target::Target::directory(root)?)?;
             clear(root)?;
             fs::create_dir(scratch(root))?;
             match file {
@@ -234,7 +241,7 @@ fn copy_once(root: &Path, source: &Path, folder: &Path) -> Result<(f64, u64)> {
     cp.args(["-a", "--reflink=never", "--sparse=never"]).arg(source).arg(folder);
     let seconds = seconds_of(root, || programs::run(&mut cp).map(drop))?;
     let taken = used()?.saturating_sub(before);
-    fs::remove_dir_all(folder)?;
+    walk::remove_tree(File::open(crate::base::outfile::folder_of(folder))?, folder.file_name().unwrap_or_default())?;
     Ok((seconds, taken))
 }
 

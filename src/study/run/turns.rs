@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::treatment::Treated;
-use crate::bench::{BenchBody, TestResult};
+use crate::bench::{BenchBody, Seeks, TestResult, noise};
 use crate::result::latency::Recorder;
-use crate::result::{RunResult, Saved};
+use crate::result::{Code, RunResult, Saved, Warnings};
 use crate::stats::summary::median;
 use crate::study::spec::plan::Case;
 
@@ -40,13 +40,12 @@ pub fn merge(turns: &[Saved]) -> Result<String> {
     }
 }
 
-fn merge_with<Body>(turns: &[Saved], merge_bodies: fn(&mut Body, &[&Body])) -> Result<String>
+fn merge_with<Body>(turns: &[Saved], merge_bodies: fn(&mut Body, &[&Body], &mut Warnings)) -> Result<String>
 where
     Body: Clone + serde::Serialize + serde::de::DeserializeOwned,
 {
     let results = turns.iter().map(Saved::decode::<Body>).collect::<Result<Vec<_>>>()?;
     let mut merged: RunResult<Body> = results.first().context("a step had no turns")?.clone();
-    merge_bodies(&mut merged.body, &results.iter().map(|result| &result.body).collect::<Vec<_>>());
     let mut recorder = Recorder::new(None);
     for result in &results {
         recorder.absorb_saved(&result.latency)?;
@@ -54,21 +53,30 @@ where
             merged.warnings.add_once(warning.code.clone(), &warning.message);
         }
     }
+    // Noise is judged anew, over the turns.
+    merged.warnings = merged.warnings.without(&Code::Noisy);
+    let bodies: Vec<&Body> = results.iter().map(|result| &result.body).collect();
+    merge_bodies(&mut merged.body, &bodies, &mut merged.warnings);
     merged.latency = recorder.summary();
     merged.to_json()
 }
 
-fn merge_copies(merged: &mut Treated, turns: &[&Treated]) {
+fn merge_copies(merged: &mut Treated, turns: &[&Treated], _: &mut Warnings) {
     merged.seconds = turns.iter().map(|turn| turn.seconds).sum();
     merged.mib_per_s = turns.iter().filter_map(|turn| median(&turn.mib_per_s)).collect();
 }
 
-fn merge_benches(merged: &mut BenchBody, turns: &[&BenchBody]) {
+fn merge_benches(merged: &mut BenchBody, turns: &[&BenchBody], warnings: &mut Warnings) {
     merged.options.repeat = turns.len() as u32;
     for (position, test) in merged.tests.iter_mut().enumerate() {
         let own: Vec<&TestResult> = turns.iter().filter_map(|turn| turn.tests.get(position)).collect();
         if let Some(whole) = merge_tests(&own) {
             *test = whole;
+        }
+        test.warnings.retain(|code| *code != Code::Noisy);
+        if let Some(noisy) = noise(test) {
+            test.warnings.push(Code::Noisy);
+            warnings.add_once(Code::Noisy, format!("{}: {}", test.title(), noisy.message));
         }
     }
 }
@@ -92,7 +100,8 @@ fn merge_tests(turns: &[&TestResult]) -> Option<TestResult> {
     warnings.dedup();
     let typical = turns[middle(&mib_per_s)?].clone();
     let cpu_seconds = turns.iter().map(|turn| turn.cpu_seconds).sum();
-    TestResult { cpu_seconds, repeats, fragments, warnings, ..typical }.with_rates(mib_per_s)
+    let seeks = Seeks::sum(&turns.iter().filter_map(|turn| turn.seeks.as_ref()).collect::<Vec<_>>());
+    TestResult { cpu_seconds, repeats, fragments, warnings, seeks, ..typical }.with_rates(mib_per_s)
 }
 
 #[cfg(test)]
@@ -104,6 +113,20 @@ mod tests {
     fn no_state_always_goes_first() {
         assert_eq!(schedule(&[3, 3, 2]), [0, 1, 2, 1, 2, 0, 0, 1]);
         assert!(schedule(&[]).is_empty());
+    }
+
+    #[test]
+    fn noise_and_seeks_cover_all_turns() {
+        let turn = |rate: f64| {
+            let seeks = Some(Seeks { count: 7, ..Seeks::default() });
+            let test =
+                TestResult { mib_per_s: vec![rate], repeats: vec![Repeat::default()], seeks, ..TestResult::default() };
+            BenchBody { tests: vec![test], ..BenchBody::default() }
+        };
+        let (mut merged, mut warnings) = (turn(10.0), Warnings::default());
+        merge_benches(&mut merged, &[&turn(10.0), &turn(90.0), &turn(30.0)], &mut warnings);
+        assert!(warnings.has(&Code::Noisy) && merged.tests[0].warnings == [Code::Noisy]);
+        assert_eq!(merged.tests[0].seeks.as_ref().unwrap().count, 21);
     }
 
     #[test]

@@ -103,3 +103,13 @@ fn a_restored_image_takes_new_files_and_owns_up_to_its_old_ones() {
         assert_eq!(doubts(&bench(disk.path(), "--size 2M --repeat 1 --verify").json()), [""; 0]);
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn caching_is_called_unchecked_where_the_device_cannot_be_seen() {
+    let disk = Disk::new("ext4", 32);
+    let script = "set -e; mkdir low up work both; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none both";
+    tool("sh -c").arg(script).inside(disk.path()).ok();
+    assert!(doubts(&bench(&disk.join("both"), "--size 1M --repeat 1 --odirect").json()).contains(&"cache_unchecked"));
+    assert!(!doubts(&bench(disk.path(), "--size 1M --repeat 1 --odirect").json()).contains(&"cache_unchecked"));
+}

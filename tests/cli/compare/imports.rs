@@ -35,6 +35,19 @@ fn iors_repeats_compare_with_its_own_and_with_fsages() {
 }
 
 #[test]
+fn iors_own_log_lines_and_stray_bracket_are_read_past_and_o_direct_is_an_option() {
+    let scratch = Scratch::new();
+    let clean = ior_summary(FRESH.map(|rate| json!({"access": "read", "bwMiB": rate})).into());
+    let with_command = |words: &str| clean.replacen("{", &format!("{{\n\"Command line\": \"ior [\\\" {words}\","), 1);
+    scratch.write("clean", with_command("-w"));
+    let logged = with_command("-w --posix.odirect")
+        .replace("\"Results\": [\n", "\"Results\": [\nWARNING: odd [\n[RANK 000] x\n");
+    scratch.write("logged", logged.replace("\n      ]\n", "\n      ]\n]\n, \"max\": {}\n"));
+    let result = fsage("compare clean logged").inside(scratch.path()).json();
+    assert_eq!((&result["comparisons"][0]["ratio"], warning_codes(&result)), (&json!(1.0), vec!["options_differ"]));
+}
+
+#[test]
 fn fraggys_table_reads_alike_however_it_was_saved() {
     let scratch = Scratch::new();
     scratch.write("plain", "fragments,amount\n0,7\n1,1200\n2,290\n12,10\n");
