@@ -1,81 +1,234 @@
-//! Why a filesystem that was budgeted for ran out of space.
+//! Why a filesystem is fuller than was budgeted. A cause is named only if it was measured.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 
 use super::job::Job;
-use super::prepare::Footprint;
-use crate::base::units::{MIB, format_bytes, format_count, format_percent};
+use super::site;
+use crate::base::draft::nameless_file;
+use crate::base::text::show;
+use crate::base::units::{KIB, MIB, format_bytes, format_count, format_percent, or_unknown};
+use crate::disk::data_dir::{self, DataDir};
+use crate::disk::filesystems::Facts;
+use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::exec::Failure;
-use crate::plan::Tally;
+use crate::plan::{Stop, Tally};
+use crate::sys::walk::{Event, Links, walk};
+use crate::sys::{btrfs, mounts};
 
 /// What one more try should stay under, as a share of what fitted this time.
-const MARGIN: f64 = 0.95;
+const MARGIN: f64 = 0.9;
+/// The search for other people's new data gives up after this long.
+const LONGEST_SEARCH: Duration = Duration::from_secs(10);
+/// Filesystems hold about this much back for themselves.
+const NO_ROOM: u64 = 8 * MIB;
+/// XFS needs an aligned run for new inodes, which one of this length always holds.
+const CRUMB: u64 = 64 * KIB;
 
-pub fn is_lack_of_space(failure: &Failure) -> bool {
-    matches!(failure.errno, Errno::ENOSPC | Errno::EDQUOT)
+/// Says so if the target lies in a sparse image file that has no room to grow.
+pub fn full_host(target: &Target) -> Option<String> {
+    let path = mounts::containing(target.open().ok()?)?.loop_file()?;
+    let file = File::open(&path).ok()?;
+    let (metadata, available) = (file.metadata().ok()?, Space::of(&file).ok()?.available);
+    let holes = metadata.len().saturating_sub(metadata.blocks() * 512);
+    (available < holes.min(4 * MIB)).then(|| {
+        let (holes, available) = (format_bytes(holes), format_bytes(available));
+        format!("the image {} has {holes} of holes, and the filesystem that holds it has {available} available. Make room there", show(&path))
+    })
 }
 
-/// The cause, and a fill that would fit.
-pub fn explain(failure: &Failure, job: &Job, tally: &Tally, directory: &File) -> Result<String> {
-    let footprint = Footprint::of(directory)?;
-    let space = footprint.space;
-    let shards = job.options.shards();
-    let ours = match job.options.shard {
-        None => footprint.bytes_for(tally),
-        // The other shards may be anywhere within their budgets.
-        Some(_) => job.budget.bytes.saturating_mul(shards),
-    };
-    let others = space.used.saturating_sub(job.used_before.saturating_add(ours));
-    let btrfs_room = btrfs_data_room(directory);
-    let room = space.available.max(btrfs_room.unwrap_or(0));
-    let has_blocks = room > failure.length.saturating_mul(job.options.threads as u64).saturating_add(8 * MIB);
-    let available = format_bytes(room);
-    let cause = if failure.errno == Errno::EDQUOT {
-        "the disk quota is used up".to_owned()
-    } else if space.free_inodes == Some(0) {
-        format!(
-            "the filesystem is out of inodes, with {available} still available; the tree holds {}",
-            format_count(tally.inodes())
-        )
-    } else if others > space.capacity() / 50 && !has_blocks {
-        format!(
-            "the filesystem is out of blocks, because someone else's data has grown by about {} since the run began",
-            format_bytes(others)
-        )
-    } else if has_blocks && btrfs_room.is_some() {
-        format!(
-            "Btrfs has no room for metadata, though {available} is available for data; btrfs balance may free a chunk"
-        )
-    } else if has_blocks {
-        format!("{available} is available, but in pieces too small for new inodes, or beyond a project quota")
-    } else {
-        format!(
-            "the filesystem is out of blocks, at {} full",
-            space.fill().map_or("unknown".to_owned(), format_percent)
-        )
-    };
-    if job.options.replay.is_some() {
-        return Ok(cause);
+pub struct Evidence<'a> {
+    target: &'a Target,
+    job: &'a Job,
+    tally: Tally,
+    directory: File,
+    space: Space,
+    /// The blocks of the tree's files and directories, of all shards.
+    tree: u64,
+    /// The sizes of those files.
+    sizes: u64,
+    /// The blocks of other files that have changed since the run began, as far as df has room for them.
+    newcomers: u64,
+    /// Data blocks that are in use, and that neither the tree nor anything else accounts for.
+    kept_by_copy_on_write: u64,
+    unit: u64,
+}
+
+/// The blocks and the sizes of what `counts` picks below `root`, by its path and its time of change.
+fn usage(root: impl std::os::fd::AsFd, limit: Option<Duration>, counts: impl Fn(&[u8], i64) -> bool) -> (u64, u64) {
+    let (mut blocks, mut sizes, mut links, start) = (0, 0, Links::default(), Instant::now());
+    let _ = walk(root, |event| {
+        if crate::base::interrupt::requested() || limit.is_some_and(|limit| start.elapsed() > limit) {
+            return Err(Stop.into());
+        }
+        if let Event::Leaf(entry, _) | Event::Leave(entry) = event
+            && let Ok(stat) = entry.stat()
+            && counts(entry.path, stat.st_ctime)
+            && (matches!(event, Event::Leave(_)) || links.is_first((stat.st_dev, stat.st_ino), stat.st_nlink as _))
+        {
+            blocks += stat.st_blocks as u64 * 512;
+            sizes += stat.st_size as u64;
+        }
+        Ok(())
+    });
+    (blocks, sizes)
+}
+
+impl<'a> Evidence<'a> {
+    pub fn gather(target: &'a Target, job: &'a Job, tally: &Tally) -> Result<Self> {
+        let directory = target.open()?;
+        let space = Space::of(&directory)?;
+        let data = DataDir::find(target)?.context("fsage-data is gone")?;
+        let (tree, sizes) = usage(site::open_tree(&data, None, false)?.context("the tree is gone")?, None, |_, _| true);
+        let unexplained = space.used.saturating_sub(job.used_before.saturating_add(tree));
+        let is_theirs = |path: &[u8]| path.split(|&byte| byte == b'/').all(|name| name != data_dir::NAME.as_bytes());
+        let root = mounts::containing(&directory).and_then(|mount| File::open(mount.point).ok());
+        let changed = root.zip(data.made_at()).map_or(0, |(root, began)| {
+            usage(root, Some(LONGEST_SEARCH), |path, changed_at| changed_at >= began && is_theirs(path)).0
+        });
+        let newcomers = changed.min(unexplained);
+        let figure = |name: &str| btrfs::chunk_figure(&directory, name).unwrap_or(0);
+        // df counts Btrfs's reserve for metadata as used.
+        let data_before = job.used_before.saturating_sub(figure("global_rsv_size"));
+        let kept_by_copy_on_write =
+            figure("data/bytes_used").saturating_sub(data_before.saturating_add(tree + newcomers));
+        let unit = crate::disk::probe::allocation_unit(target, None)?;
+        Ok(Self { target, job, tally: *tally, directory, space, tree, sizes, newcomers, kept_by_copy_on_write, unit })
     }
-    let fitting = Tally {
-        used: (tally.used as f64 * MARGIN) as u64,
-        live_bytes: (tally.live_bytes as f64 * MARGIN) as u64,
-        ..*tally
-    };
-    // A new run counts the newcomer's data in its fill, but it cannot count on the inodes or quota being back.
-    let newcomer = if job.fills_by_df() { others as f64 / space.capacity().max(1) as f64 } else { 0.0 };
-    let fill = ((job.planned_fill(&fitting) + newcomer).min(job.budget.fill) * 100.0).floor() / 100.0;
-    Ok(if fill > 0.0 { format!("{cause}. As things are, a new run would fit with --fill {fill}") } else { cause })
-}
 
-/// The free space in Btrfs's data chunks. df hides it, and shows none at all, once the metadata is full.
-fn btrfs_data_room(directory: &File) -> Option<u64> {
-    let uuid = crate::base::text::uuid(&crate::sys::btrfs::info(directory)?.id);
-    let figure = |name: &str| {
-        std::fs::read_to_string(format!("/sys/fs/btrfs/{uuid}/allocation/data/{name}")).ok()?.trim().parse::<u64>().ok()
-    };
-    figure("total_bytes")?.checked_sub(figure("bytes_used")?)
+    fn is_notable(&self, bytes: u64) -> bool {
+        bytes > self.space.capacity() / 100
+    }
+
+    /// Each cause of blocks that the budget did not count, largest first.
+    fn causes_of_excess(&self) -> Vec<String> {
+        let unbudgeted = self.tree.saturating_sub(self.tally.used.saturating_mul(self.job.options.shards()));
+        let overwrites =
+            Facts::of(&self.directory).copies_on_write && self.job.options.backend == crate::plan::Backend::Write;
+        let mut causes = [
+            (
+                self.newcomers,
+                format!("someone else's data has grown by {} since the run began", format_bytes(self.newcomers)),
+            ),
+            (
+                if overwrites { self.kept_by_copy_on_write } else { 0 },
+                format!(
+                    "copy-on-write keeps {} that no file of the tree reaches, as it does for partly overwritten extents",
+                    format_bytes(self.kept_by_copy_on_write)
+                ),
+            ),
+            (
+                unbudgeted,
+                format!("the tree's files take {} for {} of data", format_bytes(self.tree), format_bytes(self.sizes)),
+            ),
+        ];
+        if self.unit > self.job.budget.block_size {
+            causes[2].1 += &format!(", as the allocation unit is {}", format_bytes(self.unit));
+        }
+        causes.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        causes.into_iter().filter(|&(bytes, _)| self.is_notable(bytes)).map(|(_, cause)| cause).collect()
+    }
+
+    fn unconfirmed(&self) -> String {
+        let [used, before, tree, available] =
+            [self.space.used, self.job.used_before, self.tree, self.space.available].map(format_bytes);
+        format!(
+            "no cause is confirmed ({used} in use, {before} of it before the run, {tree} in the tree, {available} available)"
+        )
+    }
+
+    /// Why df ended above the plan, or else below it.
+    pub fn cause_of_fill(&self, is_above: bool) -> String {
+        let causes = self.causes_of_excess();
+        if is_above && !causes.is_empty() {
+            causes.join(", and ")
+        } else if !is_above && self.is_notable(self.sizes.saturating_sub(self.tree)) {
+            format!("the tree's files take only {} for their {}", format_bytes(self.tree), format_bytes(self.sizes))
+        } else {
+            self.unconfirmed()
+        }
+    }
+
+    /// The room in Btrfs's chunks of one kind.
+    fn room_in_chunks(&self, kind: &str) -> Option<u64> {
+        let figure = |name: &str| btrfs::chunk_figure(&self.directory, &format!("{kind}/{name}"));
+        Some(figure("total_bytes")?.saturating_sub(figure("bytes_used")? + figure("bytes_may_use")?))
+    }
+
+    /// The metadata chunks are full, and the device has no room for another.
+    fn lacks_btrfs_metadata(&self) -> bool {
+        let on_disk = |kind: &str| btrfs::chunk_figure(&self.directory, &format!("{kind}/disk_total"));
+        let chunks: Option<u64> = ["data", "metadata", "system"].into_iter().map(on_disk).sum();
+        self.room_in_chunks("metadata").is_some_and(|room| room < NO_ROOM)
+            && chunks.is_some_and(|chunks| self.space.size.saturating_sub(chunks) < NO_ROOM)
+    }
+
+    /// Says so if crumbs make up all that is available. Any longer runs are then what the filesystem holds back.
+    fn crumbs(&self) -> Option<String> {
+        let free = crate::frag::snapshot::free_space(&self.directory)?;
+        let crumbs: u64 = free.histogram.iter().filter(|row| row.min_bytes < CRUMB).map(|row| row.bytes).sum();
+        let [available, crumb, largest] = [self.space.available, CRUMB, free.largest?].map(format_bytes);
+        (crumbs + MIB >= self.space.available).then(|| {
+            format!("{available} is available, but in runs below {crumb}; with the filesystem's own reserve, the largest free run is {largest}")
+        })
+    }
+
+    /// Why an operation found no space, and what would help.
+    pub fn cause_of(&self, failure: &Failure) -> String {
+        // Once Btrfs's metadata is full, df may show no room at all.
+        let room = self.space.available.max(self.room_in_chunks("data").unwrap_or(0));
+        let has_blocks = room > failure.length.saturating_mul(self.job.options.threads as u64).saturating_add(NO_ROOM);
+        let (available, inodes) = (format_bytes(room), format_count(self.tally.inodes()));
+        let no_empty_file = || {
+            nameless_file(self.target.path(), 0o600)
+                .is_err_and(|error| error.raw_os_error() == Some(failure.errno as i32))
+        };
+        if failure.errno == Errno::EDQUOT {
+            let tree = format!("{inodes} inodes and {}", format_bytes(self.tree));
+            let what = if no_empty_file() { "even an empty file" } else { "more blocks" };
+            return format!("a quota refuses {what}, with {tree} in the tree. Raise the quota");
+        }
+        if self.space.free_inodes == Some(0) {
+            return format!(
+                "the filesystem is out of inodes, with {available} still available; the tree holds {inodes}"
+            );
+        }
+        if has_blocks {
+            if self.lacks_btrfs_metadata() {
+                return format!("Btrfs has no room for metadata, though {available} is available for data");
+            }
+            return self.crumbs().unwrap_or_else(|| self.unconfirmed());
+        }
+        let causes = self.causes_of_excess();
+        let causes = if causes.is_empty() { self.unconfirmed() } else { causes.join(", and ") };
+        format!(
+            "the filesystem is out of blocks, at {} full: {causes}{}",
+            or_unknown(self.space.fill(), format_percent),
+            self.advice()
+        )
+    }
+
+    fn advice(&self) -> String {
+        // What copy-on-write keeps goes on growing, so no fill is known to be safe.
+        if self.is_notable(self.kept_by_copy_on_write) {
+            return ". With the mount option nodatacow it keeps none".to_owned();
+        }
+        let scaled = |bytes: u64| (bytes as f64 * MARGIN) as u64;
+        let fitting = Tally { used: scaled(self.tally.used), live_bytes: scaled(self.tally.live_bytes), ..self.tally };
+        // A new run counts the newcomers' data in its fill.
+        let theirs =
+            if self.job.fills_by_df() { self.newcomers as f64 / self.space.capacity().max(1) as f64 } else { 0.0 };
+        let fill = ((self.job.planned_fill(&fitting) + theirs).min(self.job.budget.fill) * 100.0).floor() / 100.0;
+        let is_known = self.job.options.replay.is_none() && !self.causes_of_excess().is_empty();
+        if is_known && fill > 0.0 {
+            format!(". As things are, a new run would fit with --fill {fill}")
+        } else {
+            String::new()
+        }
+    }
 }

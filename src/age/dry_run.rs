@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::prepare::Draft;
+use super::prepare::{Draft, Footprint, check_memory};
 use super::request::Request;
 use super::result::{AgeBody, AgeResult, Stopped};
 use crate::base::console::Console;
@@ -21,7 +21,8 @@ const OPS_BETWEEN_POLLS: u64 = 1 << 14;
 /// `target` gives the budget, unless `--capacity` does.
 pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console) -> Result<AgeResult> {
     let draft = Draft::new(request)?;
-    let mut job = draft.job(&draft.agreement(target)?)?;
+    let footprint = target.map(|target| Footprint::of(target, Space::of(target.open()?)?, None)).transpose()?;
+    let mut job = draft.job(&draft.agreement(target.zip(footprint.as_ref()))?)?;
     job.options.dry_run = true;
     let mut simulator = request.simulate.map(|allocator| Simulator::new(allocator, &job.budget)).transpose()?;
     let origin = job.origin(draft.workload.style());
@@ -33,6 +34,7 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
         } else if crate::base::interrupt::requested() {
             stopped = Stopped::Interrupted;
         } else if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
+            check_memory(after)?;
             let done = job.options.churn.map(|goal| after.churn_bytes as f64 / goal as f64);
             console.progress(done, &format!("planning: {} operations", format_count(after.ops)));
             if request.duration.is_some_and(|limit| start.elapsed() >= limit) {
@@ -56,7 +58,7 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
     let mut result = RunResult::new(job.command(), directory.as_ref().map_or_else(Env::of_machine, Env::of), body);
     result.warnings = draft.warnings;
     result.add_findings(planned.findings);
-    if let Some(space) = directory.map(Space::of).transpose()?.filter(|space| peak_bytes > space.available) {
+    if let Some(space) = footprint.map(|footprint| footprint.space).filter(|space| peak_bytes > space.available) {
         let message =
             format!("the plan needs {}, and {} is available", format_bytes(peak_bytes), format_bytes(space.available));
         result.warnings.add(Code::WouldNotFit, message);

@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::{Mode, fstat};
+use nix::fcntl::OFlag;
+use nix::sys::stat::fstat;
 use nix::unistd::syncfs;
 
 use crate::base::console::Console;
@@ -19,7 +19,7 @@ use crate::plan::Backend;
 use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Warning};
 use crate::sys::fiemap::{Extent, ExtentReader};
-use crate::sys::walk::{Entry, Event, FileType, open_quietly, walk};
+use crate::sys::walk::{Entry, Event, FileType, open_inside, open_quietly, walk};
 
 const PROGRESS_GAP: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -35,8 +35,11 @@ pub fn materialize(
     let (mut transfer, mut reader) = (Transfer::new(&settings, u64::MAX), ExtentReader::default());
     let (mut written, mut shown): (u64, _) = (0, std::time::Instant::now());
     let mut fill = |entry: Entry<'_>| -> nix::Result<()> {
-        let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-        let file = openat(entry.parent, entry.name, flags, Mode::empty())?;
+        let file = match open_inside(entry.parent, entry.name, OFlag::O_WRONLY | OFlag::O_NONBLOCK) {
+            // Someone else's file is mounted there.
+            Err(Errno::EXDEV) => return Ok(()),
+            opened => opened?,
+        };
         let ranges = unwritten_ranges(&file, &mut reader)?;
         let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
         if bytes > 0 {

@@ -38,7 +38,7 @@ pub fn merge(mut shards: Vec<(String, AgeResult)>) -> Result<AgeResult> {
     body.fill.measured =
         if body.options.capacity.is_some() { body.fill.measured.and(body.fill.planned) } else { body.fill.df };
     if let (Some(df), Some(planned), None) = (body.fill.df, body.fill.planned, body.options.capacity) {
-        merged.warnings.extend(fill_warning(df, planned));
+        merged.warnings.extend(fill_warning(df, planned, || None));
     }
     body.history.samples.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     // These describe one shard's files, and do not add up.

@@ -8,13 +8,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::audit::{self, Differences, Extra};
+use super::lost_data;
 use super::state::Checkpoint;
 use crate::base::console::Console;
 use crate::exec::{Executor, Settings};
 use crate::plan::model::{Model, Node};
-use crate::plan::{Kind, Op, Stop, Style, Tally, Workload, path};
+use crate::plan::{Backend, Kind, Op, Stop, Style, Tally, Workload, path};
 use crate::result::latency::Recorder;
 use crate::sys::walk::FileType;
+
+/// In seconds. A file's time is coarse, and may come from a server's clock.
+const CLOCK_SKEW: i64 = 60;
 
 /// Returns how many entries had to change.
 pub fn restore(
@@ -26,17 +30,28 @@ pub fn restore(
     let model = audit::expected_tree(checkpoint, workload, console)?;
     let differences = audit::compare(&model, Some(tree))?;
     refuse_strangers(checkpoint, workload, &differences.extra)?;
-    let changes = differences.count();
+    let (mut changes, job) = (differences.count(), &checkpoint.job);
 
     let settings = Settings { threads: 1, ..checkpoint.job.executor_settings(Style::default(), !checkpoint.tally.ops) };
     let mut executor = Executor::new(&settings, &Recorder::default())?;
     executor.attach(tree)?;
-    let mended = mend(&model, differences, |op| {
+    let mut run = |op: Op<'_>| {
+        let outcome = executor.run(&op);
         crate::base::interrupt::check()?;
-        Ok(executor.run(&op)?)
-    });
-    crate::base::interrupt::check()?;
-    mended.context("cannot put the tree back to its checkpoint")?;
+        outcome.context("cannot put the tree back to its checkpoint")
+    };
+    mend(&model, differences, &mut run)?;
+    if job.options.backend == Backend::Write {
+        for path in
+            lost_data::find(&model, tree, job.shape(), checkpoint.synced_at.saturating_sub(CLOCK_SKEW), console)?
+        {
+            let Some(&Node::File { inode }) = model.get(&path) else { continue };
+            for range in model.data(inode) {
+                run(Op::new(Kind::Write, &path).range(range.start, range.end - range.start))?;
+            }
+            changes += 1;
+        }
+    }
     Ok(changes)
 }
 

@@ -128,16 +128,16 @@ impl AgeBody {
     }
 }
 
-pub fn fill_warning(df: f64, planned: f64) -> Option<Warning> {
+pub fn fill_warning(df: f64, planned: f64, cause: impl FnOnce() -> Option<String>) -> Option<Warning> {
     const FILL_TOLERANCE: f64 = 0.02;
-    let cause = if df < planned {
-        "inline, compressed or punched data takes less than its size, or other data was removed"
-    } else {
-        "files cost more here than was budgeted, or other data has grown"
-    };
-    let message =
-        format!("df shows {} where the plan expects {}: {cause}", format_percent(df), format_percent(planned));
-    ((df - planned).abs() > FILL_TOLERANCE).then(|| Warning::new(Code::FillMissed, message))
+    ((df - planned).abs() > FILL_TOLERANCE).then(|| {
+        let (df, planned, cause) =
+            (format_percent(df), format_percent(planned), cause().map(|cause| format!(": {cause}")));
+        Warning::new(
+            Code::FillMissed,
+            format!("df shows {df} where the plan expects {planned}{}", cause.unwrap_or_default()),
+        )
+    })
 }
 
 impl AgeResult {

@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,12 @@ pub const AGREEMENT: &str = "shards";
 const FORMAT_VERSION: u64 = 1;
 const MOST_SHARDS: u64 = 1_000_000;
 /// Each launcher's variables for the rank and the size. MPI's come first, as it may run under Slurm.
-const LAUNCHERS: [(&str, &str); 3] =
-    [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS")];
+/// Only `srun` sets the step's size: a batch script has a rank and the job's size without being one of its tasks.
+const LAUNCHERS: [(&str, &str); 3] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
@@ -121,8 +125,16 @@ impl Agreement {
             .context("cannot publish the budget")?;
         drop(file);
         // Unlike a rename, a link cannot replace another rank's, even on NFS.
-        let linked = linkat(data, draft.as_str(), data, AGREEMENT, AtFlags::empty());
-        discard()?;
+        let mut linked = linkat(data, draft.as_str(), data, AGREEMENT, AtFlags::empty());
+        if linked.is_err_and(|errno| errno != Errno::EEXIST) {
+            // A filesystem without links is on one machine, where the ranks can take turns.
+            let turn = File::from(crate::sys::walk::open_directory(data, c".")?);
+            turn.lock()?;
+            if Self::find(data, &self.terms)?.is_none() {
+                linked = renameat(data, draft.as_str(), data, AGREEMENT);
+            }
+        }
+        let _ = discard();
         Self::find(data, &self.terms)?.with_context(|| format!("cannot publish the budget: {linked:?}"))
     }
 }

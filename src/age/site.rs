@@ -14,7 +14,7 @@ use crate::base::text::show;
 use crate::disk::data_dir::{self, DataDir};
 use crate::disk::target::Target;
 use crate::exec::DIRECTORY_MODE;
-use crate::sys::walk::open_directory;
+use crate::sys::walk::{describe, open_directory_inside};
 
 pub const TREE: &str = "tree";
 const STATE: &str = "state";
@@ -64,11 +64,11 @@ pub fn open_tree(data: &DataDir, shard: Option<Shard>, make: bool) -> Result<Opt
                 .or_else(|errno| if errno == Errno::EEXIST { Ok(()) } else { Err(errno) });
             made.with_context(|| format!("cannot create {}", show(&path)))?;
         }
-        tree = match open_directory(&tree, name.as_str()) {
+        tree = match open_directory_inside(&tree, name.as_str()) {
             Ok(next) => next,
             Err(Errno::ENOENT) => return Ok(None),
             Err(Errno::ENOTDIR | Errno::ELOOP) => refuse!("{} is not the directory that fsage made", show(&path)),
-            Err(errno) => refuse!("cannot open {}: {}", show(&path), errno.desc()),
+            Err(errno) => refuse!("cannot open {}: {}", show(&path), describe(errno)),
         };
     }
     Ok(Some(tree))
@@ -78,13 +78,13 @@ pub fn open_tree(data: &DataDir, shard: Option<Shard>, make: bool) -> Result<Opt
 pub struct Site {
     pub state: StateFile,
     pub tree: Arc<OwnedFd>,
-    _data: DataDir,
+    pub data: DataDir,
 }
 
 impl Site {
     pub fn new(data: DataDir, state: StateFile, shard: Option<Shard>) -> Result<Self> {
         let tree = open_tree(&data, shard, true)?.context("the tree vanished as it was made")?;
-        Ok(Self { state, tree: Arc::new(tree), _data: data })
+        Ok(Self { state, tree: Arc::new(tree), data })
     }
 
     /// The stored run, if there is one.

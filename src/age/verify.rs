@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::result::Stopped;
 use super::state::StateFile;
-use super::{audit, site};
+use super::{audit, lost_data, site};
 use crate::base::console::Console;
 use crate::base::text::{encode_path, encode_with, show};
 use crate::disk::data_dir::DataDir;
 use crate::disk::target::Target;
+use crate::plan::Backend;
 use crate::result::{Code, Env, RunResult};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,15 +33,28 @@ pub struct VerifyBody {
     pub missing: Vec<String>,
     pub extra: Vec<String>,
     pub wrong_size: Vec<WrongSize>,
+    /// `None` without `--data`.
+    pub lost_data: Option<Vec<String>>,
 }
 
-/// Checks the tree of the run, or of each of its shards, against its plan.
-pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<VerifyBody>> {
-    let nothing = || bad_input!("{} holds no fsage run", show(target.name()));
-    let data = DataDir::find(target)?.ok_or_else(nothing)?;
+fn state_names(data: &DataDir) -> Result<Vec<String>> {
     let names = data.contents()?.into_iter().filter_map(|entry| entry.name.into_string().ok());
     let mut names: Vec<String> = names.filter(|name| site::is_state_name(name)).collect();
     names.sort();
+    Ok(names)
+}
+
+/// The files that the stored run reads, which a command on it does not name again. Only a whole run replays a trace.
+pub fn stored_inputs(target: &Target) -> Result<Option<PathBuf>> {
+    let Some(data) = DataDir::find(target)? else { return Ok(None) };
+    Ok(StateFile::open(&data, &site::state_name(None), false)?.and_then(|(_, stored)| stored.job.replayed_trace()))
+}
+
+/// Checks the tree of the run, or of each of its shards, against its plan.
+pub fn verify(target: &Target, reads_data: bool, console: &dyn Console) -> Result<RunResult<VerifyBody>> {
+    let nothing = || bad_input!("{} holds no fsage run", show(target.name()));
+    let data = DataDir::find(target)?.ok_or_else(nothing)?;
+    let names = state_names(&data)?;
     if names.is_empty() {
         return Err(nothing());
     }
@@ -49,11 +63,21 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
     for name in &names {
         let (_lock, checkpoint) = StateFile::open(&data, name, false)?.ok_or_else(nothing)?;
         let shard = checkpoint.job.options.shard;
+        if reads_data && checkpoint.job.options.backend == Backend::Fallocate && !checkpoint.materialized {
+            refuse!("--data: this run wrote no data, as it used fallocate: fsage age --materialize gives it some");
+        }
         let model = audit::expected_tree(&checkpoint, &*checkpoint.job.workload()?, console)?;
-        let found = audit::compare(&model, site::open_tree(&data, shard, false)?.as_ref())?;
+        let tree = site::open_tree(&data, shard, false)?;
+        let found = audit::compare(&model, tree.as_ref())?;
         let prefix = shard.map(|shard| format!("shard-{}/", shard.index)).unwrap_or_default();
         let encode = |path: &[u8]| format!("{prefix}{}", encode_with(path, |_| false));
         let body = &mut result.body;
+        if reads_data {
+            let lost = tree
+                .map(|tree| lost_data::find(&model, &tree, checkpoint.job.shape(), i64::MIN, console))
+                .transpose()?;
+            body.lost_data.get_or_insert_default().extend(lost.iter().flatten().map(|path| encode(path)));
+        }
         body.digest = shard.is_none().then_some(checkpoint.digest);
         body.ops += checkpoint.tally.ops;
         body.live_files += checkpoint.tally.live_files;
@@ -94,7 +118,10 @@ pub fn verify(target: &Target, console: &dyn Console) -> Result<RunResult<Verify
     }
     body.extra.sort();
     body.wrong_size.sort_by(|one, other| one.path.cmp(&other.path));
-    body.ok = body.missing.is_empty() && body.extra.is_empty() && body.wrong_size.is_empty();
+    body.ok = body.lost_data.as_ref().is_none_or(Vec::is_empty)
+        && body.missing.is_empty()
+        && body.extra.is_empty()
+        && body.wrong_size.is_empty();
     Ok(result)
 }
 

@@ -1,7 +1,8 @@
 //! Ctrl-C and its kin raise a flag that long loops poll between operations.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
 
 use super::error::Interrupted;
 
@@ -13,4 +14,29 @@ pub fn requested() -> bool {
 
 pub fn check() -> Result<(), Interrupted> {
     if requested() { Err(Interrupted) } else { Ok(()) }
+}
+
+/// Waits for a call that may block for ever, such as opening a FIFO. A signal would only restart it, so it gets a
+/// thread of its own, which is left behind.
+pub fn wait_for<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(call()))?;
+    loop {
+        match receiver.recv_timeout(Duration::from_millis(200)) {
+            Err(mpsc::RecvTimeoutError::Timeout) => check()?,
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// Tries until `attempt` succeeds, for as long as a killed process may take to let go of what it held.
+pub fn outwait(mut attempt: impl FnMut() -> bool) -> Result<bool, Interrupted> {
+    for _ in 0..200 {
+        if attempt() {
+            return Ok(true);
+        }
+        check()?;
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(false)
 }

@@ -4,6 +4,7 @@
 pub mod error;
 
 pub mod console;
+pub mod draft;
 pub mod interrupt;
 pub mod keys;
 pub mod outfile;

@@ -1,6 +1,6 @@
 //! Files that the user names for output.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
@@ -8,6 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::draft::Draft;
+use super::interrupt;
 use super::text::show;
 
 /// The folder that holds `path`, which is `.` for a bare name.
@@ -20,39 +22,53 @@ pub fn is_descriptor(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|start| path.starts_with(start))
 }
 
-fn open_to_append(path: &Path) -> std::io::Result<File> {
+fn open_to_append(path: &Path) -> Result<File> {
     // Opened afresh, a redirected stream would have a position of its own, and the two would write over each other.
-    match path.to_str() {
-        Some("/dev/stdout") => std::io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        Some("/dev/stderr") => std::io::stderr().as_fd().try_clone_to_owned().map(File::from),
-        _ => File::options().append(true).open(path),
-    }
+    let owned = path.to_owned();
+    Ok(match path.to_str() {
+        Some("/dev/stdout") => std::io::stdout().as_fd().try_clone_to_owned()?.into(),
+        Some("/dev/stderr") => std::io::stderr().as_fd().try_clone_to_owned()?.into(),
+        _ => interrupt::wait_for(move || File::options().append(true).open(owned))??,
+    })
+}
+
+/// A pipe, a device or a descriptor, which is written to and never replaced.
+fn is_stream(path: &Path) -> bool {
+    is_descriptor(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
 /// Opens an output that is written as the work goes.
 pub fn create(path: &Path) -> Result<File> {
-    let opened = if is_descriptor(path) { open_to_append(path) } else { File::create(path) };
+    let opened = if is_stream(path) { open_to_append(path) } else { File::create(path).map_err(Into::into) };
     opened.with_context(|| format!("cannot create {}", show(path)))
 }
 
 /// Replaces `path` so that a reader, or a crash, finds the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) || is_descriptor(path) {
-            // A rename would replace the pipe or device itself.
-            return open_to_append(path)?.write_all(content);
+    let write = || -> Result<()> {
+        if is_stream(path) {
+            return Ok(open_to_append(path)?.write_all(content)?);
         }
         let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let permissions = existing.map_or(fs::Permissions::from_mode(0o666), |metadata| metadata.permissions());
-        let mut draft = tempfile::Builder::new()
-            .prefix(".fsage-draft-")
-            .permissions(permissions)
-            .tempfile_in(folder_of(&destination))?;
-        draft.write_all(content)?;
-        draft.as_file().sync_data()?;
-        draft.persist(&destination)?;
-        Ok(())
+        let mode = path.metadata().map_or(0o666, |metadata| metadata.permissions().mode());
+        let mut draft = Draft::new(folder_of(&destination), mode)?;
+        draft.file.write_all(content)?;
+        Ok(draft.replace(&destination)?)
     };
     write().with_context(|| format!("cannot write {}", show(path)))
+}
+
+/// Whether its owner has taken away the right to write it, which root could overlook.
+pub fn is_protected(path: &Path) -> bool {
+    let is_denied = nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).is_err();
+    path.metadata().is_ok_and(|metadata| is_denied || metadata.permissions().mode() & 0o200 == 0)
+}
+
+/// For a name that fsage chose inside the user's folder: whatever is there must be a plain file that may be replaced.
+pub fn check_own_name(path: &Path) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if !found.is_file() => refuse!("{} is a link or no plain file: move it away", show(path)),
+        Ok(_) if is_protected(path) => refuse!("{} is write-protected: move it away", show(path)),
+        _ => Ok(()),
+    }
 }

@@ -113,10 +113,13 @@ pub fn shell_word(path: impl AsRef<Path>) -> String {
 
 /// Reads a text file of at most `limit` bytes, and says whether any of them were not text.
 pub fn read_file(path: &Path, limit: u64) -> Result<(String, bool)> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| bad_input!("cannot read {}: {error}", show(path)))?;
+    let owned = path.to_owned();
+    let read = move || {
+        let mut bytes = Vec::new();
+        std::fs::File::open(owned)?.take(limit + 1).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let bytes = if path.is_file() { read() } else { super::interrupt::wait_for(read)? };
+    let bytes = bytes.map_err(|error| bad_input!("cannot read {}: {error}", show(path)))?;
     if bytes.len() as u64 > limit {
         refuse!("{} is larger than the limit of {}", show(path), format_bytes(limit));
     }

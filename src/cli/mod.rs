@@ -6,6 +6,7 @@ mod compare;
 mod frag;
 mod image;
 mod image_args;
+mod mount_args;
 mod output;
 mod outputs;
 mod profile;

@@ -9,8 +9,9 @@ use anyhow::Result;
 use flate2::read::GzDecoder;
 use nix::unistd::{AccessFlags, access};
 
-use crate::base::outfile::{folder_of, is_descriptor};
+use crate::base::outfile::{folder_of, is_descriptor, is_protected};
 use crate::base::text::show;
+use crate::disk::data_dir;
 
 /// Catches a slip such as `--map *.mkv`, or `--out disk.img` for `--image disk.img`.
 fn holds_another_kind(flag: &str, path: &Path) -> bool {
@@ -28,6 +29,16 @@ fn holds_another_kind(flag: &str, path: &Path) -> bool {
     }
 }
 
+fn is_kept_by_a_program(path: &Path) -> bool {
+    let path = path.canonicalize().unwrap_or_default();
+    path.ancestors().zip(path.ancestors().skip(1)).any(|(below, folder)| {
+        let name = below.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_of_run = name == data_dir::MARKER.as_bytes() || crate::age::is_own_name(name);
+        (is_of_run && folder.join(data_dir::MARKER).exists())
+            || (folder.join("HEAD").is_file() && folder.join("objects").is_dir())
+    })
+}
+
 fn check(flag: &str, path: &Path) -> Result<()> {
     let name = show(path);
     let needs_write_access = match path.metadata().map(|metadata| metadata.file_type()) {
@@ -35,6 +46,10 @@ fn check(flag: &str, path: &Path) -> Result<()> {
         Ok(kind) if kind.is_block_device() => refuse!("{flag} {name} is a block device"),
         Ok(_) if crate::disk::image::is_own(path) => refuse!("{flag} {name} is a filesystem image"),
         Ok(kind) if !kind.is_file() || is_descriptor(path) => path,
+        Ok(_) if is_protected(path) => refuse!("{flag} {name} exists, and is write-protected: choose another name"),
+        Ok(_) if is_kept_by_a_program(path) => {
+            refuse!("{flag} {name} belongs to an aging run or a git repository: choose another name")
+        }
         Ok(_) if holds_another_kind(flag, path) => {
             refuse!("{flag} {name} exists, and is not the kind of file that {flag} writes: choose another name")
         }

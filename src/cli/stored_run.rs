@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::age::{place, summary};
+use super::mount_args::MountArgs;
 use super::output::OutputArgs;
 use super::table::csv;
 use super::terminal::{Terminal, say};
@@ -35,7 +36,9 @@ struct Place {
 pub struct VerifyArgs {
     #[command(flatten)]
     place: Place,
-
+    /// Read the files too, and list those with zeros where data belongs
+    #[arg(long)]
+    data: bool,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -47,6 +50,8 @@ pub struct CleanArgs {
     #[command(flatten)]
     place: Place,
 
+    #[command(flatten)]
+    mount: MountArgs,
     /// Say nothing unless something was left
     #[arg(short, long)]
     quiet: bool,
@@ -69,9 +74,10 @@ pub struct MergeArgs {
 }
 
 pub fn verify(args: VerifyArgs) -> Result<Exit> {
-    args.output.check(&[], &[])?;
+    args.output.check(&[], args.place.image.as_deref().as_slice())?;
     let target = place::stored_run(args.place.dir.as_deref(), args.place.image, Access::ReadOnly)?;
-    let mut result = age::verify(&target, &Terminal::new(args.output.quiet, false))?;
+    args.output.check(&[], age::stored_inputs(&target)?.as_deref().as_slice())?;
+    let mut result = age::verify(&target, args.data, &Terminal::new(args.output.quiet, false))?;
     args.output.emit(&mut result, verify_text, verify_csv)?;
     Ok(if result.body.ok { Exit::Done } else { Exit::Failed })
 }
@@ -89,7 +95,10 @@ fn verify_text(result: &RunResult<VerifyBody>) -> String {
         .map(|file| format!("{}: {} bytes, not {}", file.path, file.found, file.expected))
         .collect();
     let mut text = format!("The tree differs from {plan}.\n");
-    for (problem, paths) in [("missing", &body.missing), ("extra", &body.extra), ("wrong size", &wrong_sizes)] {
+    let lost = body.lost_data.clone().unwrap_or_default();
+    for (problem, paths) in
+        [("missing", &body.missing), ("extra", &body.extra), ("wrong size", &wrong_sizes), ("lost data", &lost)]
+    {
         for path in paths.iter().take(LISTED) {
             let _ = writeln!(text, "  {problem:<12}{}", printable(path));
         }
@@ -111,11 +120,13 @@ fn verify_csv(result: &RunResult<VerifyBody>) -> Result<String> {
         .wrong_size
         .iter()
         .map(|file| row("wrong_size", &file.path, [file.expected, file.found].map(|size| size.to_string())));
-    csv(&["problem", "path", "expected", "found"], missing.chain(extra).chain(wrong))
+    let lost = body.lost_data.iter().flatten().map(|path| row("lost_data", path, Default::default()));
+    csv(&["problem", "path", "expected", "found"], missing.chain(extra).chain(wrong).chain(lost))
 }
 
 pub fn clean(args: CleanArgs) -> Result<Exit> {
     let target = place::stored_run(args.place.dir.as_deref(), args.place.image, Access::ReadWrite)?;
+    args.mount.check(&target, &crate::base::console::Silent)?;
     let (name, cleaned) = (show(target.name()), age::clean(&target)?);
     if !args.quiet {
         say(&match &cleaned {

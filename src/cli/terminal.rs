@@ -1,7 +1,7 @@
 //! Progress, notes and questions, all on stderr.
 
 use std::io::{IsTerminal, Write};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -94,7 +94,8 @@ impl Console for Terminal {
         }
         self.clear();
         let _ = write!(std::io::stderr(), "{}\nGo ahead? [y/N] ", harmless(plan));
-        match read_answer()?.trim().to_lowercase().as_str() {
+        let answer = crate::base::interrupt::wait_for(|| std::io::stdin().lines().next())?;
+        match answer.and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
             _ => refuse!("not confirmed, so nothing was changed"),
         }
@@ -104,18 +105,5 @@ impl Console for Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.clear();
-    }
-}
-
-/// Reads on another thread, because Ctrl-C only raises a flag and the read would restart.
-fn read_answer() -> Result<String> {
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || sender.send(std::io::stdin().lines().next()));
-    loop {
-        crate::base::interrupt::check()?;
-        match receiver.recv_timeout(Duration::from_millis(50)) {
-            Err(mpsc::RecvTimeoutError::Timeout) => {}
-            answer => return Ok(answer.ok().flatten().and_then(Result::ok).unwrap_or_default()),
-        }
     }
 }

@@ -14,8 +14,9 @@ use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::target::Target;
+use crate::base::interrupt;
 use crate::base::text::show;
-use crate::sys::walk::{FileType, list, open_directory, remove_tree_while};
+use crate::sys::walk::{FileType, describe, list, open_directory, open_directory_inside, remove_tree_while};
 
 pub const NAME: &str = "fsage-data";
 pub const MARKER: &str = "made-by-fsage";
@@ -37,16 +38,20 @@ pub struct DataDir {
 impl DataDir {
     /// Opens the folder if it is there. Refuses one that fsage did not make.
     pub fn find(target: &Target) -> Result<Option<Self>> {
+        Self::open(target, false)
+    }
+
+    fn open(target: &Target, is_new: bool) -> Result<Option<Self>> {
         let path = target.path().join(NAME);
         let parent = target.open()?;
         let foreign = || {
             bad_input!("{} exists and fsage did not make it: move it away, or choose another directory", show(&path))
         };
-        let handle = match open_directory(&parent, NAME) {
+        let handle = match open_directory_inside(&parent, NAME) {
             Ok(handle) => handle,
             Err(Errno::ENOENT) => return Ok(None),
             Err(Errno::ENOTDIR | Errno::ELOOP) => return Err(foreign()),
-            Err(errno) => refuse!("cannot open {}: {}", show(&path), errno.desc()),
+            Err(errno) => refuse!("cannot open {}: {}", show(&path), describe(errno)),
         };
         let open_marker = |flags: OFlag| {
             openat(
@@ -57,7 +62,14 @@ impl DataDir {
             )
         };
         // Listed first, since another rank may be about to add the marker.
-        let half_made = fstat(&handle)?.st_mode & Mode::S_ISVTX.bits() != 0 && list(&handle)?.is_empty();
+        let is_empty = || list(&handle).is_ok_and(|entries| entries.is_empty());
+        let half_made = is_new || (fstat(&handle)?.st_mode & Mode::S_ISVTX.bits() != 0 && is_empty());
+        // Where modes are not kept, only the marker's arrival tells that rank's folder from a user's.
+        for _ in 0..50 {
+            if !half_made && is_empty() {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
         let marker = match open_marker(if half_made { OFlag::O_RDWR | OFlag::O_CREAT } else { OFlag::O_RDWR }) {
             Err(Errno::EROFS | Errno::EACCES) if !half_made => open_marker(OFlag::O_RDONLY),
             opened => opened,
@@ -75,12 +87,18 @@ impl DataDir {
 
     /// Opens the folder, and makes it first if need be.
     pub fn claim(target: &Target) -> Result<Self> {
-        // The sticky bit marks the folder as fsage's until the marker is in it.
-        match mkdirat(target.open()?, NAME, Mode::from_bits_truncate(0o1755)) {
-            Ok(()) | Err(Errno::EEXIST) => {}
+        // Where it is kept, the sticky bit lets a folder be used again if fsage is killed before the marker is in it.
+        let is_new = match mkdirat(target.open()?, NAME, Mode::from_bits_truncate(0o1755)) {
+            Ok(()) => true,
+            Err(Errno::EEXIST) => false,
             Err(errno) => refuse!("cannot create {}: {}", show(target.path().join(NAME)), errno.desc()),
-        }
-        Self::find(target)?.with_context(|| format!("{NAME} vanished as it was made"))
+        };
+        Self::open(target, is_new)?.with_context(|| format!("{NAME} vanished as it was made"))
+    }
+
+    /// When fsage made it, by the filesystem's own clock.
+    pub fn made_at(&self) -> Option<i64> {
+        Some(fstat(&self.marker).ok()?.st_mtime)
     }
 
     /// The names inside, but for the marker.
@@ -105,8 +123,15 @@ impl DataDir {
     /// Removes the entries that `is_own` picks, then the folder if that was all.
     /// Returns the number of files removed, and the entries that stay.
     pub fn clean(self, is_own: impl Fn(&[u8]) -> bool) -> Result<(u64, Vec<PathBuf>)> {
-        if !self.lock_alone() {
+        if !interrupt::outwait(|| self.lock_alone())? {
             refuse!("another fsage is running in {}", show(&self.path));
+        }
+        let whole_path = self.path.canonicalize()?;
+        for mount in crate::sys::mounts::all() {
+            let first_name = mount.point.strip_prefix(&whole_path).ok().and_then(|below| below.iter().next());
+            if first_name.is_some_and(|name| is_own(name.as_encoded_bytes())) {
+                refuse!("something is mounted on {}, so nothing was removed: unmount it first", show(&mount.point));
+            }
         }
         let (mut files, mut strangers) = (0, Vec::new());
         let mut entries = self.contents()?;
@@ -118,7 +143,7 @@ impl DataDir {
             if !is_own(name.to_bytes()) {
                 strangers.push(path);
             } else if entry.kind == FileType::Directory {
-                let removed = remove_tree_while(&self.handle, name, || Ok(crate::base::interrupt::check()?));
+                let removed = remove_tree_while(&self.handle, name, || Ok(interrupt::check()?));
                 files += removed.with_context(|| format!("in {}", show(&path)))?;
             } else {
                 unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)

@@ -15,13 +15,19 @@ pub struct Facts {
     /// As the mount table gives them, less any `.subtype`. The first is fsage's name for it.
     names: &'static [&'static str],
     /// What df counts for a file beyond its blocks, and for a directory (`None` for a block). Measured over 20,000
-    /// small files. Where this is not known, the block size may be only a hint too.
+    /// small files.
     pub overheads: Option<(u64, Option<u64>)>,
     /// Known to have no FIEMAP.
     pub lacks_layouts: bool,
     pub free_space: Option<FreeSource>,
     /// Has `chattr`'s flags.
     pub has_attributes: bool,
+    /// A daemon gets its ioctls, and may not survive one that it does not know.
+    pub forwards_ioctls: bool,
+    /// An overwrite goes to new blocks.
+    pub copies_on_write: bool,
+    /// statvfs's block is its allocation unit, and no mere hint.
+    pub states_unit: bool,
     pub in_memory: bool,
     /// FIEMAP's addresses are not the device's.
     pub logical_addresses: bool,
@@ -49,6 +55,8 @@ pub struct ImageFacts {
     pub smallest: u64,
     /// Where the superblock keeps its magic bytes, those bytes, and where its UUID and its label.
     pub superblock: (u64, &'static [u8], u64, u64),
+    /// Where it keeps the size of its smallest I/O, and how that is written.
+    pub sector: (u64, fn([u8; 4]) -> u32),
     pub mkfs: &'static str,
     /// A flag of which mkfs reads only the last, and fsage's value, which the user's is joined to.
     pub mkfs_list: Option<(&'static str, &'static str)>,
@@ -72,6 +80,9 @@ const UNKNOWN: Facts = Facts {
     lacks_layouts: false,
     free_space: None,
     has_attributes: false,
+    forwards_ioctls: false,
+    copies_on_write: false,
+    states_unit: false,
     in_memory: false,
     logical_addresses: false,
     frees_late: false,
@@ -83,6 +94,7 @@ const UNKNOWN: Facts = Facts {
 static KNOWN: &[Facts] = &[
     Facts {
         names: &["ext4", "ext3", "ext2"],
+        states_unit: true,
         overheads: Some((31, None)),
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
@@ -90,6 +102,7 @@ static KNOWN: &[Facts] = &[
             package: "e2fsprogs",
             smallest: 16 * MIB,
             superblock: (0x438, &[0x53, 0xef], 0x468, 0x478),
+            sector: (0x418, |[power, ..]| 1024 << power.min(6)),
             // mke2fs would give a small image 1 KiB blocks, unlike any disk.
             mkfs: "mkfs.ext4 -q -L fsage -F -b 4096 -U {uuid}",
             mkfs_list: Some(("-E", "hash_seed={hash},lazy_itable_init=0,lazy_journal_init=0")),
@@ -106,6 +119,7 @@ static KNOWN: &[Facts] = &[
     Facts {
         names: &["xfs"],
         // This allows for inode chunks that churn leaves part empty.
+        states_unit: true,
         overheads: Some((768, Some(1024))),
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
@@ -114,6 +128,7 @@ static KNOWN: &[Facts] = &[
             package: "xfsprogs",
             smallest: 300 * MIB,
             superblock: (0, b"XFSB", 0x20, 0x6c),
+            sector: (0x66, |[high, low, ..]| u16::from_be_bytes([high, low]).into()),
             mkfs: "mkfs.xfs -q -L fsage -f -m uuid={uuid}",
             mkfs_list: None,
             // Images of one seed share a UUID.
@@ -130,9 +145,11 @@ static KNOWN: &[Facts] = &[
     },
     Facts {
         names: &["btrfs"],
+        states_unit: true,
         overheads: Some((1085, Some(1085))),
         free_space: Some(FreeSource::BtrfsTrees),
         has_attributes: true,
+        copies_on_write: true,
         logical_addresses: true,
         direct_needs_blocks: true,
         checksums_data: true,
@@ -140,6 +157,7 @@ static KNOWN: &[Facts] = &[
             package: "btrfs-progs",
             smallest: 128 * MIB,
             superblock: (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
+            sector: (0x1_0090, u32::from_le_bytes),
             mkfs: "mkfs.btrfs -q -L fsage -f -U {uuid}",
             mkfs_list: None,
             mount_options: "",
@@ -152,10 +170,25 @@ static KNOWN: &[Facts] = &[
         }),
         ..UNKNOWN
     },
-    Facts { names: &["tmpfs"], overheads: Some((0, Some(0))), lacks_layouts: true, in_memory: true, ..UNKNOWN },
+    Facts {
+        names: &["tmpfs"],
+        states_unit: true,
+        overheads: Some((0, Some(0))),
+        lacks_layouts: true,
+        in_memory: true,
+        ..UNKNOWN
+    },
     Facts { names: &["ramfs"], lacks_layouts: true, in_memory: true, ..UNKNOWN },
-    Facts { names: &["zfs"], lacks_layouts: true, free_space: Some(FreeSource::Zdb), ..UNKNOWN },
-    Facts { names: &["nfs", "nfs4", "fuse", "fuseblk"], lacks_layouts: true, ..UNKNOWN },
+    Facts { names: &["zfs"], lacks_layouts: true, copies_on_write: true, free_space: Some(FreeSource::Zdb), ..UNKNOWN },
+    Facts { names: &["vfat", "exfat", "ntfs3"], states_unit: true, ..UNKNOWN },
+    Facts { names: &["nfs", "nfs4"], lacks_layouts: true, ..UNKNOWN },
+    Facts {
+        names: &["fuse", "fuseblk", "virtiofs"],
+        lacks_layouts: true,
+        forwards_ioctls: true,
+        states_unit: true,
+        ..UNKNOWN
+    },
 ];
 
 impl Facts {
@@ -168,6 +201,11 @@ impl Facts {
     pub fn of(file: impl AsFd) -> &'static Self {
         Self::named(&crate::sys::mounts::containing(file).map(|mount| mount.filesystem).unwrap_or_default())
     }
+}
+
+/// Discards the free space of the filesystem that holds `file`.
+pub fn trim(file: impl AsFd) -> nix::Result<()> {
+    if Facts::of(&file).forwards_ioctls { Err(nix::errno::Errno::EOPNOTSUPP) } else { crate::sys::file::trim(file) }
 }
 
 /// One that fsage can make images of.

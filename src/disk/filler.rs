@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
-use crate::sys::buffer::AlignedBuffer;
+use crate::sys::buffer::{ALIGNMENT, AlignedBuffer};
 
 pub const BLOCK: usize = 4096;
 const STAMP: usize = 8;
@@ -19,9 +19,9 @@ pub const CHUNK: usize = 1 << 20;
 
 /// Whether the block at `offset` reads as zeros, which no block that fsage wrote does.
 pub fn is_blank(file: &File, offset: u64) -> std::io::Result<bool> {
-    let mut block = AlignedBuffer::new(BLOCK);
+    let mut block = AlignedBuffer::new(ALIGNMENT);
     let length = file.read_at(&mut block, offset)?;
-    Ok(block[..length].iter().all(|&byte| byte == 0))
+    Ok(block[..length.min(BLOCK)].iter().all(|&byte| byte == 0))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,5 +4,6 @@ pub mod data_dir;
 pub mod filesystems;
 pub mod filler;
 pub mod image;
+pub mod probe;
 pub mod space;
 pub mod target;

@@ -7,6 +7,8 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
+    /// With what is reserved for root or for metadata.
+    pub size: u64,
     pub used: u64,
     /// What an ordinary user may still take.
     pub available: u64,
@@ -23,6 +25,7 @@ impl Space {
         let block_size = stats.fragment_size().max(1);
         let counts_inodes = stats.files() > 0;
         Ok(Self {
+            size: stats.blocks().saturating_mul(block_size),
             used: stats.blocks().saturating_sub(stats.blocks_free()).saturating_mul(block_size),
             available: stats.blocks_available().saturating_mul(block_size),
             block_size,

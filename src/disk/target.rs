@@ -36,6 +36,16 @@ impl Target {
         }
     }
 
+    /// Whether a mount that has failed would explain the directory: nothing is mounted on it, and it is empty.
+    pub fn looks_unmounted(&self) -> bool {
+        !self.is_mounted() && self.path().read_dir().is_ok_and(|mut names| names.next().is_none())
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        let here = self.path().canonicalize().ok();
+        self.open().ok().and_then(crate::sys::mounts::containing).is_some_and(|mount| Some(mount.point) == here)
+    }
+
     /// A refusal changes nothing, so an image that was made for the refused run goes too.
     pub fn undo_creation(&self) {
         if let Some(image) = self.image().filter(|image| image.is_new) {

@@ -1,15 +1,15 @@
 //! Open handles on the tree's directories. Each is reached one name at a time,
-//! so no symlink is ever followed.
+//! so no symlink is ever followed, and no mount entered.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
+use nix::fcntl::OFlag;
 
 use crate::plan::path::split;
+use crate::sys::walk::open_inside;
 
 pub struct Directories {
     root: Option<Arc<OwnedFd>>,
@@ -50,8 +50,7 @@ impl Directories {
             return Ok(handle);
         }
         for name in path[known.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-            let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-            handle = Arc::new(openat(&handle, name, flags, Mode::empty())?);
+            handle = Arc::new(open_inside(&handle, name, OFlag::O_PATH | OFlag::O_DIRECTORY)?);
         }
         if self.open.len() >= self.most_open {
             self.open.clear();

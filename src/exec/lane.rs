@@ -121,7 +121,7 @@ impl Lane {
             Kind::Readdir => walk::list(walk::open_directory(self.directories.get(op.path)?, c".")?).map(drop),
             Kind::Sync => syncfs(&parent),
             Kind::Open => {
-                let file = openat(&parent, name, self.file_flags | OFlag::O_RDWR, Mode::empty())?;
+                let file = walk::open_inside(&parent, name, self.file_flags | OFlag::O_RDWR)?;
                 self.held.insert(op.path.into(), file);
                 Ok(())
             }
@@ -159,7 +159,7 @@ impl Lane {
         if let Some(file) = self.held.get(op.path) {
             return work(&mut self.transfer, file.as_fd());
         }
-        let file = openat(parent, path::split(op.path).1, self.file_flags | access, Mode::empty())?;
+        let file = walk::open_inside(parent, path::split(op.path).1, self.file_flags | access)?;
         work(&mut self.transfer, file.as_fd())
     }
 }

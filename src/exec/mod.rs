@@ -48,7 +48,7 @@ pub struct Settings {
 
 /// An operation that could not be carried out, even after its one retry.
 #[derive(Debug, thiserror::Error)]
-#[error("{} {} failed: {}", kind.name(), if path.is_empty() { "of the filesystem" } else { path }, errno.desc())]
+#[error("{} {} failed: {}", kind.name(), if path.is_empty() { "of the filesystem" } else { path }, crate::sys::walk::describe(*errno))]
 pub struct Failure {
     pub kind: Kind,
     pub path: String,
@@ -145,6 +145,12 @@ impl Executor {
         Ok(())
     }
 
+    /// A sync that is not the plan's, and is not timed.
+    pub fn sync(&self) -> Result<(), Failure> {
+        let op = Op::new(Kind::Sync, b"");
+        self.pool.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno))
+    }
+
     fn attempt(&self, op: &Op<'_>) -> Result<(), Failure> {
         let outcome = self.pool.own_lane().run(op);
         outcome.or_else(|errno| self.retry(op, errno))
@@ -154,7 +160,7 @@ impl Executor {
         match errno {
             _ if op.kind.flushes() && errno != Errno::EMFILE => return Err(Failure::new(op, errno)),
             // Freed blocks may wait for a commit.
-            Errno::ENOSPC | Errno::EDQUOT => _ = self.pool.own_lane().call(&Op::new(Kind::Sync, b"")),
+            Errno::ENOSPC | Errno::EDQUOT => self.sync()?,
             Errno::EMFILE | Errno::ENFILE => self.pool.lanes().for_each(|mut lane| lane.directories.shrink()),
             _ => return Err(Failure::new(op, errno)),
         }

@@ -40,6 +40,8 @@ pub struct FileSummary {
     /// Their sizes, before compression.
     pub compressed_bytes: u64,
     pub pending: u64,
+    /// Allocated past the ends of files, and in no other figure.
+    pub reserved_bytes: u64,
     pub fragment_counts: Vec<FragmentCount>,
     pub fragment_sizes: Vec<Bucket>,
     pub size_classes: Vec<SizeClass>,
@@ -122,6 +124,7 @@ impl FileTally {
     }
 
     pub fn add(&mut self, size: u64, layout: &Layout) {
+        self.summary.reserved_bytes = self.summary.reserved_bytes.saturating_add(layout.reserved);
         match layout.state {
             State::Mapped => self.add_mapped(size, layout),
             State::Empty => self.summary.empty += 1,

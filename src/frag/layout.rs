@@ -67,6 +67,8 @@ pub struct Layout {
     pub state: State,
     pub unwritten: bool,
     pub shared: bool,
+    /// Allocated past the end of the file, and in none of the runs.
+    pub reserved: u64,
     /// Empty unless the state is `Mapped`. Most files have one, which takes no allocation.
     pub runs: SmallVec<[Run; 1]>,
 }
@@ -92,7 +94,17 @@ impl Layout {
     pub fn read(reader: &mut ExtentReader, file: impl AsFd, inode: &Inode, may_sync: bool) -> nix::Result<Self> {
         let mut ask = |limit: u64, sync: bool| {
             let (mut layout, mut fragments) = (Self::default(), Fragments::default());
-            reader.read_below(&file, limit, sync, |record| layout.add(record, &mut fragments)).map(|()| layout)
+            let add = |record: &Extent| {
+                let mut inside = *record;
+                inside.length = record.length.min(inode.end.saturating_sub(record.logical));
+                if record.is_placed() {
+                    layout.reserved = layout.reserved.saturating_add(record.length - inside.length);
+                }
+                if inside.length > 0 {
+                    layout.add(&inside, &mut fragments);
+                }
+            };
+            reader.read_below(&file, limit, sync, add).map(|()| layout)
         };
         // Looking past the end of a file costs the kernel a tenth of a scan. If the
         // range up to there holds every allocated byte, nothing can lie beyond.
@@ -169,6 +181,8 @@ pub struct Inode {
     /// Device and inode number.
     pub identity: (u64, u64),
     pub size: u64,
+    /// Of its last block.
+    pub end: u64,
     allocated: u64,
     pub links: u64,
     pub is_regular: bool,
@@ -180,6 +194,7 @@ impl Inode {
         Ok(Self {
             identity: (stat.st_dev, stat.st_ino),
             size: stat.st_size.max(0) as u64,
+            end: (stat.st_size.max(0) as u64).next_multiple_of(stat.st_blksize.max(1) as u64),
             allocated: (stat.st_blocks as u64).saturating_mul(512),
             links: stat.st_nlink as _,
             is_regular: FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile,

@@ -4,13 +4,13 @@ use std::fs::File;
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::State;
+use super::layout::{Inode, State};
 use crate::sys::fiemap::{Extent, ExtentReader, Fragments};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ListedExtent {
-    /// The fragment that it belongs to, from 1. `None` if the file has no layout.
+    /// The fragment that it belongs to, from 1. `None` if the file has no layout, or past its end.
     pub fragment: Option<u64>,
     pub offset: u64,
     /// `None` while pending, and for inline data.
@@ -23,7 +23,7 @@ pub fn list(file: &File) -> nix::Result<Vec<ListedExtent>> {
     let mut records: Vec<Extent> = Vec::new();
     ExtentReader::default().read(file, false, |record| records.push(*record))?;
     let has_layout = records.iter().all(|record| State::of(record) == State::Mapped);
-    let mut fragments = Fragments::default();
+    let (mut fragments, end) = (Fragments::default(), Inode::of(file)?.end);
     let describe = |record: &Extent| {
         fragments.add(record);
         let state = State::of(record);
@@ -31,9 +31,10 @@ pub fn list(file: &File) -> nix::Result<Vec<ListedExtent>> {
             (state != State::Mapped, state.name()),
             (record.has(Extent::UNWRITTEN), "unwritten"),
             (record.has(Extent::SHARED), "shared"),
+            (record.logical >= end, "reserved"),
         ];
         ListedExtent {
-            fragment: has_layout.then_some(fragments.count),
+            fragment: (has_layout && record.logical < end).then_some(fragments.count),
             offset: record.logical,
             address: matches!(state, State::Mapped | State::Compressed).then_some(record.physical),
             length: record.length,

@@ -158,7 +158,11 @@ pub fn scan(
         verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
-        fill: fill(space, btrfs.is_some() && on_one_device, free.as_ref()),
+        fill: if btrfs.is_some() && on_one_device && space.read_only {
+            btrfs_fill(handle, space, free.as_ref())
+        } else {
+            space.fill()
+        },
         addresses: if facts.logical_addresses { "logical" } else { "physical" }.to_owned(),
         tree: has_tree.then(|| ledger.reading.tree()),
         disk_estimate: if has_tree && on_one_device { ledger.reading.estimate(facts.logical_addresses) } else { None },
@@ -207,12 +211,11 @@ fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &m
 
 /// df's Use%. On a read-only device Btrfs leaves the free space inside its chunks out of what is
 /// available, so there it is worked out.
-fn fill(space: Space, is_single_btrfs: bool, free: Option<&FreeSummary>) -> Option<f64> {
-    if is_single_btrfs && space.read_only {
-        let available = free.and_then(|free| free.bytes.checked_add(free.unallocated_bytes?))?;
-        return Space { available, ..space }.fill();
-    }
-    space.fill()
+fn btrfs_fill(handle: &File, space: Space, free: Option<&FreeSummary>) -> Option<f64> {
+    let figure = |name: &str| crate::sys::btrfs::chunk_figure(handle, &format!("data/{name}"));
+    // DUP data takes two bytes of the unallocated space for one.
+    let copies = figure("disk_total")?.checked_div(figure("total_bytes")?)?.max(1);
+    Space { available: free?.bytes.checked_add(free?.unallocated_bytes? / copies)?, ..space }.fill()
 }
 
 fn add_caveats(scan: &Scan, filesystem: &str, warnings: &mut Warnings) {
@@ -220,7 +223,9 @@ fn add_caveats(scan: &Scan, filesystem: &str, warnings: &mut Warnings) {
         let message = format!("this filesystem ({filesystem}) does not report layouts: it has no FIEMAP");
         return warnings.add(Code::NoFiemap, message);
     };
+    let left_out = if scan.scanned.names == 0 { scan.scanned.skipped.count + scan.scanned.excluded } else { 0 };
     for (count, code, what) in [
+        (left_out, Code::NothingScanned, "no file was scanned, but mounts, snapshots or exclusions were passed over"),
         (scan.scanned.unreadable.count, Code::Unreadable, "paths that could not be read, so the scan is partial"),
         (files.pending, Code::PendingFiles, "files left out because their data is not on the disk yet"),
         (files.compressed, Code::CompressedFiles, "compressed files left out because their adjacency is unknown"),

@@ -61,7 +61,10 @@ impl Prober {
         for (_, index) in order.into_iter().take_while(|_| !crate::base::interrupt::requested()) {
             let file = &batch.files[index];
             let answer = self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode);
-            batch.files[index].answer = answer.unwrap_or_else(Answer::Failed);
+            batch.files[index].answer =
+                answer.unwrap_or_else(
+                    |errno| if errno == Errno::EINTR { Answer::Interrupted } else { Answer::Failed(errno) },
+                );
         }
     }
 }

@@ -185,14 +185,14 @@ impl Guide for Survey<'_> {
         excluded || (self.named_inodes.contains(&entry.inode) && is_claimed())
     }
 
-    /// Only into subvolumes of this Btrfs that are not snapshots, and into each once.
+    /// Only into subvolumes of this Btrfs, and into each once. A writable snapshot may be the live system, after a rollback.
     fn crosses_into(&mut self, directory: BorrowedFd<'_>) -> bool {
         let is_ours = self.btrfs_id.is_some() && btrfs::info(directory).map(|info| info.id) == self.btrfs_id;
         let subvolume = fstat(directory).ok().filter(|stat| is_ours && stat.st_ino == SUBVOLUME_TOP);
         self.refusal = match subvolume.map(|stat| (stat.st_dev, stat.st_ino)) {
             None => Some("mount"),
             Some(identity) if self.claimed.contains(&identity) => None,
-            Some(_) if btrfs::is_snapshot(directory) == Ok(true) => Some("snapshot"),
+            Some(_) if btrfs::is_frozen_snapshot(directory) == Ok(true) => Some("snapshot"),
             Some(identity) => return self.claimed.insert(identity),
         };
         false

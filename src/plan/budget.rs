@@ -16,6 +16,9 @@ pub struct Budget {
     /// The share of `capacity` in use when the tree takes `bytes`.
     pub fill: f64,
     pub block_size: u64,
+    /// Files up to this size are kept in their inodes, and take no block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inline_size: Option<u64>,
     pub file_overhead: u64,
     pub directory_overhead: u64,
     /// How many the tree may take. `None` under `--capacity`, and where they are not counted.
@@ -31,6 +34,7 @@ impl Budget {
             capacity,
             fill,
             block_size: BLOCK,
+            inline_size: None,
             file_overhead: 0,
             directory_overhead: 0,
             inodes: None,
@@ -39,7 +43,8 @@ impl Budget {
 
     /// What a file of `size` bytes takes from the budget.
     pub fn cost(&self, size: u64) -> u64 {
-        size.next_multiple_of(self.block_size) + self.file_overhead
+        let blocks = if Some(size) <= self.inline_size { 0 } else { size.next_multiple_of(self.block_size) };
+        blocks + self.file_overhead
     }
 
     /// What the tree takes at a lower fill.

@@ -2,6 +2,7 @@
 //! It checks traces, and tells `verify` and `--resume` what should be on disk.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use super::ledger::{Effect, Holding};
 use super::op::{Kind, Op};
@@ -33,6 +34,8 @@ pub struct Model {
     inodes: Vec<Inode>,
     free_inodes: Vec<usize>,
     held_open: HashSet<Box<[u8]>>,
+    /// By inode, for the few files that have any. They are in order, and within the file.
+    holes: HashMap<usize, Vec<Range<u64>>>,
 }
 
 /// Why an operation cannot be carried out on the tree as it stands.
@@ -58,6 +61,37 @@ impl Model {
 
     pub fn size(&self, inode: usize) -> u64 {
         self.inodes[inode].size
+    }
+
+    /// The parts of a file that were written, and not punched since.
+    pub fn data(&self, inode: usize) -> Vec<Range<u64>> {
+        let (mut ranges, mut start) = (Vec::new(), 0);
+        for hole in self.holes.get(&inode).into_iter().flatten() {
+            ranges.push(start..hole.start);
+            start = hole.end;
+        }
+        ranges.push(start..self.size(inode));
+        ranges.retain(|range| !range.is_empty());
+        ranges
+    }
+
+    /// Makes `range` a hole, or no hole.
+    fn mark(&mut self, inode: usize, range: Range<u64>, is_hole: bool) {
+        if range.is_empty() || (!is_hole && self.holes.is_empty()) {
+            return;
+        }
+        let holes = self.holes.entry(inode).or_default();
+        let met =
+            holes.partition_point(|hole| hole.end <= range.start)..holes.partition_point(|hole| hole.start < range.end);
+        let before = holes[met.clone()].first().map(|hole| hole.start..range.start);
+        let after = holes[met.clone()].last().map(|hole| range.end..hole.end);
+        holes.splice(
+            met,
+            [before, is_hole.then_some(range), after].into_iter().flatten().filter(|hole| !hole.is_empty()),
+        );
+        if holes.is_empty() {
+            self.holes.remove(&inode);
+        }
     }
 
     pub fn links(&self, inode: usize) -> u64 {
@@ -112,9 +146,20 @@ impl Model {
                 let grown = if op.length == 0 { old } else { old.max(end) };
                 let new = if op.kind == Kind::Truncate { op.length } else { grown };
                 self.inodes[inode].size = new;
+                if op.kind == Kind::Truncate {
+                    self.mark(inode, old..new, true);
+                    self.mark(inode, new..old, false);
+                } else {
+                    self.mark(inode, old..op.offset.min(new), true);
+                    self.mark(inode, op.offset..end, false);
+                }
                 return Ok(Effect::resizes(old, new));
             }
-            Kind::Read | Kind::RandomRead | Kind::Punch | Kind::Fsync | Kind::Fdatasync | Kind::Flush => {
+            Kind::Punch => {
+                let inode = self.inode_of(op.path)?;
+                self.mark(inode, op.offset..end.min(self.size(inode)), true);
+            }
+            Kind::Read | Kind::RandomRead | Kind::Fsync | Kind::Fdatasync | Kind::Flush => {
                 self.inode_of(op.path)?;
             }
             Kind::Open => {
@@ -146,6 +191,7 @@ impl Model {
             return Ok(Effect::NONE);
         }
         self.free_inodes.push(inode);
+        self.holes.remove(&inode);
         Ok(Effect::removes(Holding::File(self.size(inode))))
     }
 

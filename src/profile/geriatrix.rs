@@ -16,6 +16,11 @@ pub fn is_folder(path: &Path) -> bool {
     FILES.iter().any(|(_, file)| path.join(file).exists())
 }
 
+/// Those of its files that are there.
+pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    FILES.iter().filter_map(|(_, name)| find_ignoring_case(folder, name))
+}
+
 pub fn read(folder: &Path, warnings: &mut Warnings) -> Result<Keys> {
     let mut keys = Keys::new(&show(folder));
     for (key, name) in FILES {

@@ -22,6 +22,7 @@ pub struct Env {
     /// Those of the directory that change how files are stored, in `chattr`'s letters.
     pub attributes: Option<String>,
     pub device: Option<String>,
+    pub mount_point: Option<String>,
 }
 
 impl Env {
@@ -52,8 +53,19 @@ impl Env {
             mount_options: Some(mount.options),
             attributes: if has_attributes { crate::sys::file::attributes(&file).ok() } else { None },
             device: Some(encode_path(mount.source)),
+            mount_point: Some(encode_path(mount.point)),
             ..Self::of_machine()
         }
+    }
+
+    /// Such as `ext4 on /dev/sda1, mounted at /mnt`.
+    pub fn mount_in_words(&self) -> Option<String> {
+        Some(format!(
+            "{} on {}, mounted at {}",
+            self.filesystem.as_ref()?,
+            self.device.as_ref()?,
+            self.mount_point.as_ref()?
+        ))
     }
 
     /// The mount options that could move a figure. A scan mounts an image read-only, which makes it no other setup.

@@ -5,10 +5,11 @@ pub mod figures;
 pub mod latency;
 mod warning;
 
+use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::show;
@@ -82,18 +83,29 @@ impl Saved {
 
     /// `parse` is given the file's text and name.
     pub fn read_with(path: &Path, parse: impl FnOnce(&str, &str) -> Result<Self>) -> Result<Self> {
+        // A result as fsage wrote it is streamed, since it may be far larger than what is used of it.
+        if path.is_file()
+            && let Ok(file) = std::fs::File::open(path)
+            && let Ok(json) = used_parts(serde_json::Deserializer::from_reader(BufReader::new(file)))
+            && json["format_version"].is_u64()
+        {
+            return Self::of_json(json, &show(path));
+        }
         let mut warnings = Warnings::default();
         let mut saved = parse(&read_text(path, GIB, &mut warnings)?, &show(path))?;
         if !warnings.is_empty() {
-            warnings.extend(saved.decode::<serde::de::IgnoredAny>()?.warnings);
+            warnings.extend(saved.decode::<IgnoredAny>()?.warnings);
             saved.json["warnings"] = serde_json::to_value(warnings)?;
         }
         Ok(saved)
     }
 
     pub fn parse(text: &str, name: &str) -> Result<Self> {
-        let json: serde_json::Value =
-            serde_json::from_str(text).map_err(|error| bad_input!("{name} is not an fsage result: {error}"))?;
+        let json = used_parts(serde_json::Deserializer::from_str(text));
+        Self::of_json(json.map_err(|error| bad_input!("{name} is not an fsage result: {error}"))?, name)
+    }
+
+    fn of_json(json: serde_json::Value, name: &str) -> Result<Self> {
         let (Some(found), Some(command)) = (json["format_version"].as_u64(), json["command"].as_str()) else {
             refuse!("{name} is not an fsage result: it lacks format_version or command")
         };
@@ -115,4 +127,34 @@ impl Saved {
         RunResult::deserialize(&self.json)
             .map_err(|error| bad_input!("{} is a damaged {} result: {error}", self.name, self.command))
     }
+}
+
+/// A result's JSON, without the lists of a scan that nothing reads back.
+fn used_parts<'a>(
+    mut stream: serde_json::Deserializer<impl serde_json::de::Read<'a>>,
+) -> serde_json::Result<serde_json::Value> {
+    struct UsedParts;
+
+    impl<'a> Visitor<'a> for UsedParts {
+        type Value = serde_json::Value;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            out.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+            let mut kept = serde_json::Map::new();
+            while let Some(key) = members.next_key::<String>()? {
+                if ["extents", "worst"].contains(&key.as_str()) {
+                    members.next_value::<IgnoredAny>()?;
+                } else {
+                    kept.insert(key, members.next_value()?);
+                }
+            }
+            Ok(kept.into())
+        }
+    }
+
+    let json = stream.deserialize_map(UsedParts)?;
+    stream.end().map(|()| json)
 }

@@ -63,9 +63,13 @@ pub enum Code {
     #[strum(props(exit = "partial"))]
     NoFiemap,
     Noisy,
+    NotAMountPoint,
+    NothingScanned,
     OnSampleFailed,
+    OneThread,
     OptionsDiffer,
     OutNotUpdated,
+    OverwritesIdle,
     PendingFiles,
     #[strum(props(exit = "partial"))]
     PerFileIncomplete,

@@ -107,13 +107,19 @@ pub fn info(file: impl AsFd) -> Option<Info> {
     })
 }
 
-/// Whether the subvolume that holds `file` began as a copy of another. Any user may ask.
-pub fn is_snapshot(file: impl AsFd) -> nix::Result<bool> {
+/// A figure of the chunks, such as `data/total_bytes` or `metadata/bytes_used`. Any user may ask.
+pub fn chunk_figure(file: impl AsFd, name: &str) -> Option<u64> {
+    let uuid = crate::base::text::uuid(&info(file)?.id);
+    std::fs::read_to_string(format!("/sys/fs/btrfs/{uuid}/allocation/{name}")).ok()?.trim().parse().ok()
+}
+
+/// Whether the subvolume that holds `file` is a read-only copy of another. Any user may ask.
+pub fn is_frozen_snapshot(file: impl AsFd) -> nix::Result<bool> {
     // SAFETY: the struct holds only integers, so all zeros is valid.
     let mut reply: btrfs_ioctl_get_subvol_info_args = unsafe { std::mem::zeroed() };
     // SAFETY: the call writes that struct.
     unsafe { super::ioctl(file, BTRFS_IOC_GET_SUBVOL_INFO, &mut reply) }?;
-    Ok(reply.parent_uuid != [0; 16])
+    Ok(reply.parent_uuid != [0; 16] && reply.flags & u64::from(linux_raw_sys::btrfs::BTRFS_ROOT_SUBVOL_RDONLY) != 0)
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-/// Enough for any device's memory alignment.
-const ALIGNMENT: usize = 4096;
+/// The largest page, and the largest sector.
+pub const ALIGNMENT: usize = 64 * 1024;
 
 /// A page-aligned buffer with every page touched: Btrfs quietly serves a
 /// direct read into untouched memory from the cache.
@@ -32,5 +32,14 @@ impl Deref for AlignedBuffer {
 impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.storage[self.start..self.start + self.length]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_buffer_suits_pages_and_sectors_of_64_kib() {
+        let buffers = [1, 4096, 100_000].map(super::AlignedBuffer::new);
+        assert!(buffers.iter().all(|buffer| buffer.as_ptr().addr() % 65_536 == 0));
     }
 }

@@ -87,7 +87,7 @@ impl Default for ExtentReader {
 
 impl ExtentReader {
     /// Hands each record of `file` to `visit`, in order. `sync` flushes the file first.
-    /// EOPNOTSUPP means that the filesystem does not report layouts.
+    /// EOPNOTSUPP means that the filesystem does not report layouts, and EINTR is Ctrl-C.
     pub fn read(&mut self, file: impl AsFd, sync: bool, visit: impl FnMut(&Extent)) -> nix::Result<()> {
         self.read_below(file, u64::MAX, sync, visit)
     }
@@ -114,6 +114,9 @@ impl ExtentReader {
             let end = last.logical.saturating_add(last.length);
             if last.has(Extent::LAST) || end <= start || end >= limit {
                 return Ok(());
+            }
+            if crate::base::interrupt::requested() {
+                return Err(nix::errno::Errno::EINTR);
             }
             start = end;
         }

@@ -52,20 +52,33 @@ pub fn decode(reply: &[u8]) -> Option<Vec<Record>> {
 
 /// Hands each record of the filesystem to `visit`, in address order.
 /// ENOTTY means that the filesystem lacks the call, and EINTR is Ctrl-C.
-pub fn read(file: impl AsFd, mut visit: impl FnMut(&Record)) -> nix::Result<()> {
+pub fn read(file: impl AsFd, visit: impl FnMut(&Record)) -> nix::Result<()> {
+    // SAFETY: the buffer is a `struct fsmap_head` followed by the `PAGE` records that it promises.
+    page_through(|buffer| unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_GETFSMAP, buffer) }, visit)
+}
+
+fn page_through(mut ask: impl FnMut(&mut [u8]) -> nix::Result<i32>, mut visit: impl FnMut(&Record)) -> nix::Result<()> {
+    let mut reached: Option<Record> = None;
     let mut buffer = vec![0_u8; HEAD + PAGE * RECORD];
     buffer[8..12].copy_from_slice(&(PAGE as u32).to_ne_bytes());
     // Device, flags, address, owner and offset at their largest.
     buffer[HIGH_KEY..HIGH_KEY + 32].fill(0xff);
     while !crate::base::interrupt::requested() {
-        // SAFETY: the buffer is a `struct fsmap_head` followed by the `PAGE` records that it promises.
-        unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_GETFSMAP, buffer.as_mut_slice()) }?;
+        ask(&mut buffer)?;
         let records = decode(&buffer).ok_or(Errno::EBADMSG)?;
         records.iter().for_each(&mut visit);
         if records.last().is_none_or(|record| record.is_last) {
             return Ok(());
         }
         let last = HEAD + (records.len() - 1) * RECORD;
+        // Reflinked blocks have a record for each owner, so only the whole key must move on.
+        let is_behind = reached
+            .zip(records.last())
+            .is_some_and(|(before, now)| before.device == now.device && now.start < before.start);
+        if is_behind || buffer[last..last + RECORD] == buffer[LOW_KEY..LOW_KEY + RECORD] {
+            return Err(Errno::EBADMSG);
+        }
+        reached = records.last().copied();
         buffer.copy_within(last..last + RECORD, LOW_KEY);
     }
     Err(Errno::EINTR)
@@ -74,6 +87,18 @@ pub fn read(file: impl AsFd, mut visit: impl FnMut(&Record)) -> nix::Result<()> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reply_that_makes_no_progress_ends_the_loop() {
+        let mut calls = 0;
+        let same_again = |buffer: &mut [u8]| {
+            calls += 1;
+            buffer[12..16].copy_from_slice(&1_u32.to_ne_bytes());
+            buffer[HEAD + 8] = 7;
+            Ok(0)
+        };
+        assert_eq!((page_through(same_again, |_| {}), calls), (Err(Errno::EBADMSG), 2));
+    }
 
     #[test]
     fn only_the_special_owner_one_is_free_space() {

@@ -20,11 +20,11 @@ pub struct LoopDevice {
 
 impl LoopDevice {
     /// Attaches `backing` with direct I/O, so that its page cache cannot pose as the disk.
-    pub fn attach(backing: &File, read_only: bool) -> io::Result<Self> {
+    pub fn attach(backing: &File, read_only: bool, block_size: u32) -> io::Result<Self> {
         let control = File::options().read(true).write(true).open("/dev/loop-control")?;
         // SAFETY: `loop_config` holds only integers, so all zeros is valid.
         let mut config: loop_config = unsafe { std::mem::zeroed() };
-        config.fd = backing.as_raw_fd() as u32;
+        (config.fd, config.block_size) = (backing.as_raw_fd() as u32, block_size);
         config.info.lo_flags = LO_FLAGS_AUTOCLEAR as u32 | LO_FLAGS_DIRECT_IO as u32;
         if read_only {
             config.info.lo_flags |= LO_FLAGS_READ_ONLY as u32;

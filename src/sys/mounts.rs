@@ -58,6 +58,13 @@ impl Mount {
         Some((major(node.rdev()), minor(node.rdev())))
     }
 
+    /// The file behind the loop device, if the mount is on one.
+    pub fn loop_file(&self) -> Option<PathBuf> {
+        let sysfs = self.sysfs()?;
+        let name = sysfs.ancestors().take(2).find_map(|disk| std::fs::read(disk.join("loop/backing_file")).ok())?;
+        Some(OsString::from_vec(name.strip_suffix(b"\n")?.to_vec()).into())
+    }
+
     /// The block device's folder in sysfs.
     pub fn sysfs(&self) -> Option<PathBuf> {
         let (major, minor) = self.block_device()?;

@@ -47,7 +47,7 @@ proptest! {
         seed: u64,
     ) {
         let (name, assignments) = NAMES.get(choice).map_or_else(|| VARIED[choice - NAMES.len()], |&name| (name, &[][..]));
-        let budget = if has_overheads { Budget { block_size, ..measured(capacity, fill) } } else { Budget::portable(capacity, fill) };
+        let budget = if has_overheads { Budget { block_size, inline_size: (block_size > 4 * KIB && seed % 2 == 0).then_some(512), ..measured(capacity, fill) } } else { Budget::portable(capacity, fill) };
         let epochs = vec![Some((first * capacity as f64) as u64), Some(3 * capacity)];
         let schedule = Schedule { budget, seed, shard: 0, sync_every: Some(capacity / 10), epochs };
         match check(&*workload(name, assignments), &schedule, |_, _| {}) {

@@ -1,35 +1,38 @@
 //! What files cost on a real filesystem, and the budget that follows from it.
 
-use std::fs::File;
-
 use anyhow::Result;
 
 use crate::age::state;
 use crate::base::units::format_percent;
+use crate::disk::data_dir::DataDir;
 use crate::disk::filesystems::Facts;
+use crate::disk::probe;
 use crate::disk::space::Space;
+use crate::disk::target::Target;
 use crate::plan::{BLOCK, Budget, Tally};
-
-/// The state file, `fsage-data` and the tree's root.
-fn fixed_cost(capacity: u64) -> u64 {
-    state::size_for(capacity) + 2 * BLOCK
-}
 
 pub struct Footprint {
     pub space: Space,
     block_size: u64,
+    inline_size: Option<u64>,
     file_overhead: u64,
     directory_overhead: u64,
 }
 
 impl Footprint {
-    pub fn of(directory: &File) -> Result<Self> {
-        let space = Space::of(directory)?;
-        let (block_size, file_overhead, directory_overhead) = match Facts::of(directory).overheads {
-            Some((file, directory)) => (space.block_size, file, directory.unwrap_or(space.block_size)),
-            None => (BLOCK, 512, BLOCK),
-        };
-        Ok(Self { space, block_size, file_overhead, directory_overhead })
+    /// `space` is as it was before any probe.
+    pub fn of(target: &Target, space: Space, data: Option<&DataDir>) -> Result<Self> {
+        let block_size = probe::allocation_unit(target, data)?;
+        let inline_size = probe::inline_size(target, data, block_size)?;
+        // Where small files stay in their inodes, so do small directories. On NTFS two in five outgrow theirs.
+        let usual = if inline_size.is_some() { block_size * 2 / 5 } else { block_size.max(BLOCK) };
+        let (file_overhead, directory) = Facts::of(target.open()?).overheads.unwrap_or((512, Some(usual)));
+        Ok(Self { space, block_size, inline_size, file_overhead, directory_overhead: directory.unwrap_or(block_size) })
+    }
+
+    /// The state file, `fsage-data` and the tree's root.
+    fn fixed_cost(&self, capacity: u64) -> u64 {
+        state::size_for(capacity) + 2 * self.block_size.max(BLOCK)
     }
 
     /// The budget that brings df to `fill`, with a state file for each of `runs`.
@@ -40,7 +43,7 @@ impl Footprint {
         let whole = Budget::portable(self.space.capacity().min(crate::base::units::MAX_SIZE), fill);
         let Some(bytes) = whole
             .bytes
-            .checked_sub(self.space.used + runs * fixed_cost(whole.capacity / runs))
+            .checked_sub(self.space.used + runs * self.fixed_cost(whole.capacity / runs))
             .filter(|&bytes| bytes > 0)
         else {
             refuse!(
@@ -48,10 +51,10 @@ impl Footprint {
                 format_percent(present)
             );
         };
-        let Self { block_size, file_overhead, directory_overhead, .. } = *self;
+        let Self { block_size, inline_size, file_overhead, directory_overhead, .. } = *self;
         // A fiftieth is left for the run's own files, and for everyone else.
         let inodes = self.space.free_inodes.map(|free| free / 50 * 49);
-        Ok(Budget { bytes, block_size, file_overhead, directory_overhead, inodes, ..whole })
+        Ok(Budget { bytes, block_size, inline_size, file_overhead, directory_overhead, inodes, ..whole })
     }
 
     /// About what df would count for a tree.
@@ -59,6 +62,6 @@ impl Footprint {
         let rounding = self.block_size.saturating_sub(BLOCK) / 2;
         let overheads = (tally.live_files + tally.symlinks) * (self.file_overhead + rounding)
             + tally.directories * self.directory_overhead;
-        tally.live_bytes.saturating_add(overheads + fixed_cost(self.space.capacity()))
+        tally.live_bytes.saturating_add(overheads + self.fixed_cost(self.space.capacity()))
     }
 }

@@ -1,6 +1,6 @@
 //! From a request to the first checkpoint of a new run.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::footprint::Footprint;
 use super::preview::Preview;
@@ -13,11 +13,15 @@ use crate::age::site::{self, Site, TREE};
 use crate::age::state::{Checkpoint, OpenRound, StateFile};
 use crate::age::watch;
 use crate::base::console::Console;
+use crate::base::draft::nameless_file;
 use crate::base::text::{encode_path, show};
 use crate::base::units::{MAX_SIZE, format_bytes};
-use crate::disk::data_dir::{self, DataDir};
+use crate::disk::data_dir::DataDir;
+use crate::disk::filesystems::Facts;
+use crate::disk::probe::Abilities;
+use crate::disk::space::Space;
 use crate::disk::target::Target;
-use crate::plan::{Backend, Budget, Digest, Tally, Workload};
+use crate::plan::{Backend, Budget, Digest, Kind, Tally, Workload};
 use crate::profile::{self, Amount, Churn, Profile, SyncEvery};
 use crate::result::latency::Latencies;
 use crate::result::{Code, Warnings};
@@ -47,6 +51,11 @@ impl Draft {
         options.compress_ratio = request.compress_ratio.unwrap_or(1.0);
         options.dedupe = request.dedupe.unwrap_or(0.0);
         options.adjust(request, draft.workload.style());
+        if request.threads.is_some_and(|threads| threads > options.threads) {
+            draft
+                .warnings
+                .add(Code::OneThread, "--threads is not used: the order of this workload's operations is its point");
+        }
         let shapes_data = request.compress_ratio.is_some() || request.dedupe.is_some();
         if shapes_data && options.backend == Backend::Fallocate && !options.materialize {
             refuse!("--compress-ratio and --dedupe shape written data: add --backend write or --materialize");
@@ -104,9 +113,8 @@ impl Draft {
     }
 
     /// The budget of all shards together: the one that they have agreed on, or else a new one.
-    pub fn agreement(&self, target: Option<&Target>) -> Result<Agreement> {
-        let terms = self.terms();
-        let footprint = target.map(|target| Footprint::of(&target.open()?)).transpose()?;
+    pub fn agreement(&self, place: Option<(&Target, &Footprint)>) -> Result<Agreement> {
+        let (terms, (target, footprint)) = (self.terms(), place.unzip());
         if let (Some(target), Some(_)) = (target, self.options.shard)
             && let Some(data) = DataDir::find(target)?
             && let Some(agreed) = Agreement::find(&data, &terms)?
@@ -131,6 +139,9 @@ impl Draft {
         let budget = agreement.budget.share(shards);
         if budget.capacity == 0 {
             refuse!("--capacity is too small for {shards} shards");
+        }
+        if self.options.replay.is_none() {
+            super::limits::check_capacity(&budget)?;
         }
         let mut job =
             Job { options: self.options.clone(), budget, epochs: Vec::new(), used_before: agreement.used_before };
@@ -160,35 +171,48 @@ pub fn churn_of(job: &Job, amount: Amount) -> u64 {
 pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
     let mut draft = Draft::new(request)?;
     refuse_other_runs(target, request)?;
-    let footprint = Footprint::of(&target.open()?)?;
-    if footprint.space.read_only {
+    let space = Space::of(target.open()?)?;
+    if space.read_only {
         refuse!("{} is on a read-only filesystem", show(target.name()));
     }
-    let agreement = draft.agreement(Some(target))?;
-    let mut job = draft.job(&agreement)?;
-    let mut preview = Preview::of(&job, &*draft.workload, 0, console)?;
-    safety::check_room(&job, &preview, target, &footprint)?;
-    watch::check(request, &job, &preview, target)?;
-    let concerns = safety::concerns(&job, &preview, &Tally::default(), target, &footprint)?;
-    concerns.as_deref().map_or(Ok(()), |plan| console.confirm(plan))?;
-
-    let data = DataDir::claim(target)?;
-    let state_name = site::state_name(request.shard);
+    // The first shard answers for all. Later ones find part of the space taken by their own run.
+    let is_first = DataDir::find(target)?.is_none();
+    let mut data = None;
     let mut settle = || {
-        if job.options.backend == Backend::Fallocate && !safety::can_fallocate(&data, &data_dir::scratch_name())? {
+        // Unless the probe needs it sooner, the folder is made last, since a rank that starts meanwhile would count it.
+        if nameless_file(target.path(), 0o600).is_err() {
+            data = Some(DataDir::claim(target)?);
+        }
+        let footprint = Footprint::of(target, space, data.as_ref())?;
+        let agreement = draft.agreement(Some((target, &footprint)))?;
+        let mut job = draft.job(&agreement)?;
+        let mut preview = Preview::of(&job, &*draft.workload, 0, console)?;
+        safety::check_room(&job, &preview, target, &footprint, is_first)?;
+        watch::check(request, &job, &preview, target)?;
+
+        let data = &*data.insert(DataDir::claim(target)?);
+        let abilities = Abilities::of(data)?;
+        safety::check_abilities(&job, &preview, draft.workload.style(), &abilities)?;
+        if job.options.backend == Backend::Fallocate && !abilities.fallocates {
             draft.warnings.add(Code::FallocateUnsupported, fall_back_to_writes(request, &preview, console)?);
             (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
-            let now = safety::concerns(&job, &preview, &Tally::default(), target, &footprint)?;
-            now.filter(|now| Some(now) != concerns.as_ref()).map_or(Ok(()), |plan| console.confirm(&plan))?;
         }
-        if let Some(agreed) = request.shard.map(|shard| agreement.publish(&data, shard)).transpose()?
+        let overwrites = preview.has(Kind::Write) || preview.has(Kind::RandomWrite);
+        if overwrites && job.options.backend == Backend::Fallocate && Facts::of(data).copies_on_write {
+            let message = "the plan's overwrites do nothing under fallocate, but real ones move blocks on this filesystem: use --backend write";
+            draft.warnings.add(Code::OverwritesIdle, message);
+        }
+        if let Some(concerns) = safety::concerns(&job, &preview, &Tally::default(), target, &footprint)? {
+            console.confirm(&concerns)?;
+        }
+        if let Some(agreed) = request.shard.map(|shard| agreement.publish(data, shard)).transpose()?
             && agreed != agreement
         {
             job = draft.job(&agreed)?;
             preview = Preview::of(&job, &*draft.workload, 0, console)?;
         }
         let first = Checkpoint {
-            job: job.clone(),
+            job,
             tally: Tally::default(),
             digest: Digest::default().hex(),
             stopped: Stopped::Running,
@@ -198,16 +222,17 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
             history: History::default(),
             open_round: OpenRound::default(),
             warnings: draft.warnings.clone(),
+            synced_at: 0,
         };
-        anyhow::Ok((StateFile::create(&data, &state_name, &first)?, first))
+        anyhow::Ok((StateFile::create(data, &site::state_name(request.shard), &first)?, first, preview))
     };
-    match settle() {
-        Ok((state, checkpoint)) => {
+    match (settle(), data) {
+        (Ok((state, checkpoint, preview)), Some(data)) => {
             Ok(Prepared { site: Site::new(data, state, request.shard)?, checkpoint, workload: draft.workload, preview })
         }
-        Err(error) => {
-            let _ = data.remove_if_unused();
-            Err(error)
+        (outcome, data) => {
+            let _ = data.map(DataDir::remove_if_unused);
+            Err(outcome.err().context("fsage-data was not made")?)
         }
     }
 }

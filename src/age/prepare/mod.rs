@@ -2,14 +2,12 @@
 
 mod footprint;
 mod fresh;
+mod limits;
 mod preview;
 mod resume;
 mod safety;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-pub use preview::Preview;
 
 use super::request::Request;
 use super::site::Site;
@@ -20,6 +18,8 @@ use crate::disk::target::Target;
 use crate::plan::Workload;
 pub use footprint::Footprint;
 pub use fresh::{DEFAULT_SEED, Draft};
+pub use limits::check_memory;
+pub use preview::Preview;
 
 /// The tree stands as `checkpoint` says.
 pub struct Prepared {
@@ -33,15 +33,11 @@ impl Prepared {
     pub fn is_resumed(&self) -> bool {
         self.checkpoint.tally.ops > 0
     }
-
-    /// The file that the run will read, which a resume does not name again.
-    pub fn replayed_trace(&self) -> Option<PathBuf> {
-        self.checkpoint.job.replayed_trace()
-    }
 }
 
 pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
     let (name, place) = (show(target.name()), target.as_arguments());
+    let shard = request.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count)).unwrap_or_default();
     // An emptied filesystem is not a fresh one.
     let afresh = if target.name().is_file() { "  (or remove the image, for a fresh filesystem)" } else { "" };
     match Site::find(target, request.shard)? {
@@ -50,14 +46,18 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
         Some((site, checkpoint)) if request.resume || (request.materialize && checkpoint.finished) => {
             resume::prepare(request, target, site, checkpoint, console)
         }
-        Some((_, checkpoint)) if checkpoint.finished => refuse!(
-            "{name} holds a finished run.\n  \
-             To start over:     fsage clean {place}{afresh}\n  \
-             To age it further: fsage age {place} --resume --churn LARGER"
-        ),
+        Some((_, checkpoint)) if checkpoint.finished => {
+            let mut advice = format!("To start over:     fsage clean {place}{afresh}");
+            if checkpoint.job.options.replay.is_none() {
+                let done = checkpoint.tally.churn_bytes.max(checkpoint.job.options.churn.unwrap_or(0));
+                let twice = (2 * done).div_ceil(checkpoint.job.budget.capacity).max(1);
+                advice += &format!("\n  To age it further: fsage age {place}{shard} --resume --churn {twice}x");
+            }
+            refuse!("{name} holds a finished run.\n  {advice}")
+        }
         Some(_) => refuse!(
             "{name} holds an unfinished run.\n  \
-             To go on:      fsage age {place} --resume\n  \
+             To go on:      fsage age {place}{shard} --resume\n  \
              To start over: fsage clean {place}{afresh}"
         ),
     }

@@ -20,9 +20,10 @@ pub struct Preview {
     /// The most that the tree holds of each thing.
     pub peak: Tally,
     pub peak_inodes: u64,
+    pub largest_file: u64,
     pub syncs: bool,
-    pub marks: bool,
-    pub remounts: bool,
+    /// A bit for the code of each kind of operation that was met.
+    kinds: u64,
 }
 
 impl Preview {
@@ -36,6 +37,7 @@ impl Preview {
         job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
             if after.ops.is_multiple_of(OPS_BETWEEN_POLLS) {
                 crate::base::interrupt::check()?;
+                super::limits::check_memory(after)?;
                 console.progress(None, &format!("checking the plan: {} operations", format_count(after.ops)));
                 if let Some(goal) = goal
                     && after.ops >= ENOUGH_OPS
@@ -51,13 +53,17 @@ impl Preview {
             if limit.is_some_and(|limit| after.ops > limit) {
                 return if job.options.replay.is_some() { Ok(()) } else { Err(Stop.into()) };
             }
-            preview.observe(op.kind, after);
+            preview.observe(op, after);
             Ok(())
         })?;
         Ok(preview)
     }
 
-    fn observe(&mut self, kind: Kind, after: &Tally) {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.kinds >> kind as u8 & 1 == 1
+    }
+
+    fn observe(&mut self, op: &Op<'_>, after: &Tally) {
         self.churn_bytes = after.churn_bytes;
         self.peak_inodes = self.peak_inodes.max(after.inodes());
         let peak = &mut self.peak;
@@ -65,8 +71,10 @@ impl Preview {
         peak.live_files = peak.live_files.max(after.live_files);
         peak.directories = peak.directories.max(after.directories);
         peak.symlinks = peak.symlinks.max(after.symlinks);
-        self.syncs |= kind == Kind::Sync;
-        self.marks |= kind == Kind::Mark;
-        self.remounts |= kind == Kind::Remount;
+        if op.kind.writes() || op.kind == Kind::Truncate {
+            self.largest_file = self.largest_file.max(op.offset.saturating_add(op.length));
+        }
+        self.syncs |= op.kind == Kind::Sync;
+        self.kinds |= 1 << op.kind as u8;
     }
 }

@@ -14,6 +14,7 @@ use crate::age::{audit, repair, watch};
 use crate::base::console::Console;
 use crate::base::text::{encode_path, printable};
 use crate::base::units::{format_bytes, format_count};
+use crate::disk::space::Space;
 use crate::disk::target::Target;
 use crate::plan::{Backend, path};
 use crate::profile::{Churn, Profile};
@@ -53,7 +54,8 @@ pub fn prepare(
     let is_materializing =
         job.options.materialize && job.options.backend == Backend::Fallocate && !checkpoint.materialized;
     if new_goal.is_some() || (was_limited && !checkpoint.finished) || (is_materializing && request.materialize) {
-        let concerns = safety::concerns(job, &preview, &done, target, &Footprint::of(&target.open()?)?)?;
+        let footprint = Footprint::of(target, Space::of(target.open()?)?, Some(&site.data))?;
+        let concerns = safety::concerns(job, &preview, &done, target, &footprint)?;
         concerns.map_or(Ok(()), |plan| console.confirm(&plan))?;
     }
 

@@ -1,41 +1,40 @@
 //! The checks and questions that come before a run writes anything.
 
 use std::fs::File;
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::footprint::Footprint;
 use super::preview::Preview;
 use crate::age::job::Job;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
-use crate::base::units::{GIB, KIB, TIB, format_bytes, format_count};
-use crate::disk::data_dir::{self, DataDir};
+use crate::base::units::{GIB, TIB, format_bytes, format_count};
+use crate::disk::data_dir;
+use crate::disk::probe::Abilities;
 use crate::disk::space::Space;
 use crate::disk::target::Target;
-use crate::exec::{Kernel, Storage};
-use crate::plan::{Backend, Stop, Tally};
+use crate::plan::{BLOCK, Backend, Kind, Stop, Style, Tally};
 use crate::sys::walk::{Event, walk};
 
 /// The folders and files that a run makes outside its plan.
 const OWN_INODES: u64 = 5;
 
 /// Refuses a plan that cannot fit.
-pub fn check_room(job: &Job, preview: &Preview, target: &Target, footprint: &Footprint) -> Result<()> {
+pub fn check_room(
+    job: &Job,
+    preview: &Preview,
+    target: &Target,
+    footprint: &Footprint,
+    for_all_shards: bool,
+) -> Result<()> {
     let (space, name) = (&footprint.space, show(target.name()));
     let is_replay = job.options.replay.is_some();
     let needed = footprint.bytes_for(&preview.peak).max(if is_replay { 0 } else { job.budget.bytes });
     // A trace's overheads are a guess, and it may have been made to fill this very disk.
     let needed = if is_replay && job.budget.file_overhead > 0 { preview.peak.live_bytes } else { needed };
-    // The first shard answers for all. Later ones find part of the space taken by their own run.
-    let is_first = target.path().join(data_dir::NAME).symlink_metadata().is_err();
-    let shards = if is_first { job.options.shards() } else { 1 };
+    let shards = if for_all_shards { job.options.shards() } else { 1 };
     let needed = needed.saturating_mul(shards);
     if !job.fills_by_df() && space.capacity() > 0 && needed > space.available {
         let remedy = if is_replay { "use a larger filesystem" } else { "lower --capacity or --fill" };
@@ -128,21 +127,41 @@ fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
     walked.is_err()
 }
 
-/// Whether fallocate really takes blocks here. On ZFS it succeeds and takes none.
-pub fn can_fallocate(data: &DataDir, probe_name: &str) -> Result<bool> {
-    // ext4 would serve a smaller file from a pool tied to whichever CPU this runs on.
-    const PROBE: u64 = 128 * KIB;
-    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    let file = openat(data, probe_name, flags, Mode::from_bits_truncate(0o644))
-        .map_err(|errno| bad_input!("cannot create a file in {}: {}", show(&data.path), errno.desc()))?;
-    let file = File::from(file);
-    let outcome = Kernel.allocate(file.as_fd(), 0, PROBE);
-    let taken = file.metadata().map(|metadata| metadata.blocks() * 512);
-    drop(file);
-    unlinkat(data, probe_name, UnlinkatFlags::NoRemoveDir)?;
-    match outcome {
-        Ok(()) => Ok(taken? >= PROBE),
-        Err(Errno::EOPNOTSUPP | Errno::ENOSYS | Errno::EINVAL) => Ok(false),
-        Err(errno) => refuse!("cannot allocate space in {}: {}", show(&data.path), errno.desc()),
+/// Refuses a plan that asks for what the filesystem cannot do.
+pub fn check_abilities(job: &Job, preview: &Preview, style: Style, abilities: &Abilities) -> Result<()> {
+    let mut lacking = Vec::new();
+    for (kind, is_able) in [
+        (Kind::Softlink, abilities.symlinks),
+        (Kind::Hardlink, abilities.hard_links),
+        (Kind::Punch, abilities.punches_holes),
+    ] {
+        // A rare operation may come only after the part of the plan that was previewed.
+        let weight = job.options.profile_keys.get(&format!("weights.{}", kind.name()));
+        let is_weighted = weight.and_then(|weight| weight.as_str()?.trim().parse::<f64>().ok()) > Some(0.0);
+        if !is_able && (preview.has(kind) || is_weighted) {
+            lacking.push(kind.name());
+        }
     }
+    if !lacking.is_empty() {
+        let keys: String = lacking.iter().map(|name| format!(" --set weights.{name}=0")).collect();
+        let advice = if job.options.replay.is_some() { "replay it elsewhere".to_owned() } else { format!("add{keys}") };
+        refuse!(
+            "the plan has {} operations, which this filesystem refused in a trial: {advice}",
+            lacking.join(" and ")
+        );
+    }
+    if preview.largest_file > abilities.largest_file {
+        let (wanted, most) = (format_bytes(preview.largest_file), format_bytes(abilities.largest_file));
+        refuse!("the plan has a file of {wanted}, and this filesystem's largest is {most}: lower the profile's sizes");
+    }
+    if let Some(alignment) = abilities.direct_alignment
+        && style.direct
+        && alignment > BLOCK
+    {
+        refuse!(
+            "O_DIRECT needs multiples of {} here, and the plan's are of 4 KiB: add --set direct=false",
+            format_bytes(alignment)
+        );
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use super::Context;
 use crate::age::site::Site;
 use crate::age::state::Checkpoint;
 use crate::disk::target::Target;
-use crate::exec::Executor;
+use crate::exec::{Executor, Failure};
 use crate::plan::{Digest, Kind, Op, Style, Tally};
 use crate::result::latency::{Recorder, Timed};
 use crate::trace;
@@ -31,6 +31,12 @@ pub struct Driver<'a> {
     /// Before the operations that still wait for threads, if any do.
     settled: Option<Position>,
     last_kind: Option<Kind>,
+    /// When the last sync that succeeded began, in Unix seconds.
+    pub synced_at: i64,
+}
+
+fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
 }
 
 impl<'a> Driver<'a> {
@@ -50,6 +56,7 @@ impl<'a> Driver<'a> {
             position: Position::default(),
             settled: None,
             last_kind: None,
+            synced_at: checkpoint.synced_at,
         })
     }
 
@@ -98,11 +105,24 @@ impl<'a> Driver<'a> {
         } else if op.kind == Kind::Remount {
             let image = self.target.image().context("the plan remounts, and fsage remounts only its own images")?;
             self.released(|| recorder.time(Timed::Remount, 0, || image.remount()))??;
+        } else if op.kind == Kind::Sync {
+            let began = now();
+            self.executor.run(op)?;
+            self.synced_at = began;
         } else {
             self.executor.run(op)?;
         }
         self.last_kind = Some(op.kind);
         self.advance(op, after)
+    }
+
+    /// A sync that is not the plan's.
+    pub fn sync(&mut self) -> Result<()> {
+        let began = now();
+        let synced = nix::unistd::syncfs(self.tree()?);
+        synced.map_err(|errno| Failure { kind: Kind::Sync, path: String::new(), length: 0, errno })?;
+        self.synced_at = began;
+        Ok(())
     }
 
     fn advance(&mut self, op: &Op<'_>, after: &Tally) -> Result<()> {
@@ -125,6 +145,8 @@ impl<'a> Driver<'a> {
         if self.target.image().is_none() {
             return Ok(work());
         }
+        // Unmounting would flush the data too, but not say if that failed.
+        self.sync()?;
         self.executor.detach();
         self.site = None;
         let outcome = work();

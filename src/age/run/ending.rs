@@ -3,16 +3,16 @@
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use nix::errno::Errno;
 
 use super::Context;
 use super::driver::Driver;
 use super::record::Record;
 use super::sampling::{Layout, Sampler};
-use crate::age::diagnosis;
+use crate::age::diagnosis::{self, Evidence};
 use crate::age::materialize::materialize;
-use crate::age::result::{AgeResult, Stopped, fill_warning};
+use crate::age::result::{AgeResult, Stopped};
 use crate::base::error::Interrupted;
 use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
@@ -48,13 +48,26 @@ pub fn end(
             if has_worked { sampler.sample_last(&mut driver, &mut record, scan.layout.clone()) } else { Ok(()) }
         });
     }
+    // What was written since the last checkpoint counts only if a sync has covered it. Ctrl-C does not wait for one.
+    let is_vouched_for = match &outcome {
+        Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind.flushes()) => false,
+        Err(_) if !crate::base::interrupt::requested() => driver.sync().is_ok(),
+        _ => true,
+    };
     let outcome = outcome.and(driver.finish_trace());
     sampler.animate_maps(&mut record);
     let mut error = outcome.err().and_then(|failure| classify(&failure, context, &driver, &mut record));
     // A flush could take long, and Ctrl-C must not. An unflushed checkpoint is safe to resume from.
     let is_hurried = record.checkpoint.stopped == Stopped::Interrupted;
-    let saved = record.save(&mut driver).and_then(|()| if is_hurried { Ok(()) } else { driver.site()?.state.flush() });
-    if let (Err(unsaved), None) = (saved, &error) {
+    record.update(&driver);
+    let mut save = || {
+        record.save(&mut driver)?;
+        if is_hurried { Ok(()) } else { driver.site()?.state.flush() }
+    };
+    if is_vouched_for
+        && let Err(unsaved) = save()
+        && error.is_none()
+    {
         error = classify(&unsaved, context, &driver, &mut record);
     }
 
@@ -68,7 +81,11 @@ pub fn end(
         && job.fills_by_df()
         && job.options.shard.is_none()
     {
-        result.warnings.extend(fill_warning(df, job.planned_fill(tally)));
+        let cause = || {
+            Evidence::gather(context.target, job, tally)
+                .map(|evidence| evidence.cause_of_fill(df > job.planned_fill(tally)))
+        };
+        result.warnings.extend(crate::age::result::fill_warning(df, job.planned_fill(tally), || cause().ok()));
     }
     if stopped == Stopped::Duration {
         result.warnings.add(Code::DurationReached, format!("--duration ended the run early. {advice}"));
@@ -88,7 +105,7 @@ fn flush(
     has_worked: bool,
 ) -> Result<Option<f64>> {
     let (tree, tally, job) = (driver.tree()?, driver.tally(), &record.checkpoint.job);
-    nix::unistd::syncfs(&tree).context("the final sync failed")?;
+    driver.sync()?;
     if job.options.materialize
         && job.options.backend == Backend::Fallocate
         && (has_worked || !record.checkpoint.materialized)
@@ -115,15 +132,17 @@ fn classify(
         checkpoint.stopped = Stopped::Interrupted;
         return None;
     }
-    let Some(failure) = failure.filter(|failure| diagnosis::is_lack_of_space(failure)) else {
-        checkpoint.stopped = Stopped::Error;
-        return Some(format!("{error:#}"));
+    let lack_of_space = failure.filter(|failure| matches!(failure.errno, Errno::ENOSPC | Errno::EDQUOT));
+    checkpoint.stopped = if lack_of_space.is_some() { Stopped::NoSpace } else { Stopped::Error };
+    let cause = match (diagnosis::full_host(context.target), lack_of_space) {
+        (Some(cause), _) => cause,
+        (None, Some(failure)) => match Evidence::gather(context.target, &checkpoint.job, &driver.done().tally) {
+            Ok(evidence) => evidence.cause_of(failure),
+            Err(error) => format!("no cause is confirmed, as {error:#}"),
+        },
+        (None, None) => return Some(format!("{error:#}")),
     };
-    checkpoint.stopped = Stopped::NoSpace;
-    let tally = &driver.done().tally;
-    let cause =
-        context.target.open().and_then(|directory| diagnosis::explain(failure, &checkpoint.job, tally, &directory));
-    Some(format!("{failure}: {}", cause.unwrap_or_else(|_| "the cause is unknown".to_owned())))
+    Some(format!("{error:#}: {cause}"))
 }
 
 fn settled_space(tree: &OwnedFd) -> Result<Space> {

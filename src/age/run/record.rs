@@ -114,6 +114,7 @@ impl<'a> Record<'a> {
     pub fn update(&mut self, driver: &Driver<'_>) {
         let (seconds, checkpoint) = (self.seconds(), &mut self.checkpoint);
         (checkpoint.tally, checkpoint.digest) = (driver.done().tally, driver.done().digest.hex());
+        checkpoint.synced_at = driver.synced_at;
         driver.executor.hand_over_latencies(&mut self.interval);
         let round = &mut checkpoint.open_round;
         round.write_nanos = round.write_nanos.saturating_add(driver.executor.take_write_nanos());

@@ -156,7 +156,7 @@ impl<'a> Sampler<'a> {
         }
         if record.checkpoint.job.options.trim {
             let start = Instant::now();
-            let trimmed = crate::sys::file::trim(target.open()?).map_err(anyhow::Error::from);
+            let trimmed = crate::disk::filesystems::trim(target.open()?).map_err(anyhow::Error::from);
             sample.trim_seconds =
                 record.tolerate(Code::TrimFailed, "--trim", trimmed).map(|()| start.elapsed().as_secs_f64());
         }

@@ -33,6 +33,7 @@ use crate::exec::{Kernel, Storage};
 use crate::plan::Tally;
 use crate::result::Warnings;
 use crate::result::latency::Latencies;
+use crate::sys::walk::{describe, open_inside};
 
 const FORMAT_VERSION: u64 = 1;
 const HEAD_TEXT: &str = "fsage state version ";
@@ -67,6 +68,9 @@ pub struct Checkpoint {
     #[serde(default)]
     pub open_round: OpenRound,
     pub warnings: Warnings,
+    /// When the last sync that succeeded began, in Unix seconds. Data written since may not have reached the disk.
+    #[serde(default)]
+    pub synced_at: i64,
 }
 
 /// The round that the next mark will end.
@@ -85,14 +89,20 @@ pub struct StateFile {
 }
 
 fn open_locked(data: &DataDir, name: &str, flags: OFlag) -> Result<Option<File>> {
-    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    let file = match openat(data, name, flags, Mode::from_bits_truncate(0o644)) {
-        Ok(file) => File::from(file),
-        Err(Errno::ENOENT) => return Ok(None),
-        Err(errno) => refuse!("cannot open {}: {}", show(data.path.join(name)), errno.desc()),
+    let opened = match open_inside(data, name, (flags | OFlag::O_NONBLOCK) - OFlag::O_CREAT) {
+        Err(Errno::ENOENT) if flags.contains(OFlag::O_CREAT) => {
+            openat(data, name, flags | OFlag::O_EXCL | OFlag::O_CLOEXEC, Mode::from_bits_truncate(0o644))
+        }
+        opened => opened,
     };
-    let locked = if flags.contains(OFlag::O_RDWR) { file.try_lock() } else { file.try_lock_shared() };
-    if matches!(locked, Err(TryLockError::WouldBlock)) {
+    let file = match opened {
+        Ok(file) => File::from(file),
+        Err(Errno::EEXIST) => refuse!("another fsage has started a run in {}", show(&data.path)),
+        Err(Errno::ENOENT) => return Ok(None),
+        Err(errno) => refuse!("cannot open {}: {}", show(data.path.join(name)), describe(errno)),
+    };
+    let lock = || if flags.contains(OFlag::O_RDWR) { file.try_lock() } else { file.try_lock_shared() };
+    if !crate::base::interrupt::outwait(|| !matches!(lock(), Err(TryLockError::WouldBlock)))? {
         refuse!("another fsage is running in {}", show(&data.path));
     }
     Ok(Some(file))

@@ -1,14 +1,16 @@
 //! `--sample-maps`: a disk map a sample, and an animation of them.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::base::outfile::replace;
+use crate::base::outfile::{check_own_name, replace};
 use crate::base::text::show;
 use crate::frag::snapshot::{DiskMap, animation, disk_map};
 
 const MOST_FRAMES: usize = 128;
+const ANIMATION: &str = "aging.png";
 
 pub struct Maps {
     folder: PathBuf,
@@ -20,6 +22,26 @@ pub struct Maps {
 impl Maps {
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.to_owned(), frames: Vec::new(), stride: 1 }
+    }
+
+    /// Refuses a folder in which a map would replace anything but an earlier map.
+    pub fn check(folder: &Path) -> Result<()> {
+        if folder.exists() && !folder.is_dir() {
+            refuse!("--sample-maps {} is not a directory", show(folder));
+        }
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let number = name.strip_prefix("map-").and_then(|rest| rest.strip_suffix(".png")?.parse::<u64>().ok());
+            if number.is_some() || name == ANIMATION {
+                check_own_name(&entry.path())?;
+                let mut head = Vec::new();
+                std::fs::File::open(entry.path())?.take(4).read_to_end(&mut head)?;
+                if head != b"\x89PNG" {
+                    refuse!("--sample-maps would replace {}, which is no PNG: move it away", show(entry.path()));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn draw(&mut self, directory: &Path, number: usize) -> Result<()> {
@@ -37,6 +59,6 @@ impl Maps {
     }
 
     pub fn animate(&self) -> Result<()> {
-        if self.frames.is_empty() { Ok(()) } else { replace(&self.folder.join("aging.png"), &animation(&self.frames)?) }
+        if self.frames.is_empty() { Ok(()) } else { replace(&self.folder.join(ANIMATION), &animation(&self.frames)?) }
     }
 }

@@ -7,7 +7,6 @@ mod maps;
 mod rounds;
 
 use anyhow::Result;
-pub use file_sample::FileSample;
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
@@ -17,9 +16,11 @@ use crate::bench::TestResult;
 use crate::disk::filesystems::Facts;
 use crate::disk::target::Target;
 use crate::frag::{FileSummary, FreeSummary, snapshot};
+use crate::plan::Kind;
 use crate::result::latency::Latencies;
 pub use cadence::Cadence;
 pub use condition::Condition;
+pub use file_sample::FileSample;
 pub use maps::Maps;
 pub use rounds::Round;
 
@@ -69,12 +70,12 @@ pub fn cadence(request: &Request, job: &Job, preview: &Preview) -> Cadence {
 
 /// Refuses what the plan or the target cannot give.
 pub fn check(request: &Request, job: &Job, preview: &Preview, target: &Target) -> Result<()> {
-    if preview.remounts && target.image().is_none() {
+    if preview.has(Kind::Remount) && target.image().is_none() {
         refuse!("the plan has remount operations, and fsage remounts only its own images: use --image");
     }
     match (cadence(request, job, preview), flag_needing_samples(request, job)) {
         (Cadence::Never, Some(flag)) => refuse!("{flag} acts at each sample, but --sample-every is never"),
-        (Cadence::Marks(_), _) if !preview.marks && job.options.ops.is_none() => {
+        (Cadence::Marks(_), _) if !preview.has(Kind::Mark) && job.options.ops.is_none() => {
             refuse!(
                 "--sample-every counts marks, but this plan has no rounds to mark: give a share such as 5%, or a size"
             )
@@ -101,8 +102,5 @@ pub fn check(request: &Request, job: &Job, preview: &Preview, target: &Target) -
     {
         refuse!("{flag} needs file layouts, which {filesystem} does not report");
     }
-    if let Some(folder) = request.sample_maps.as_deref().filter(|folder| folder.exists() && !folder.is_dir()) {
-        refuse!("--sample-maps {} is not a directory", crate::base::text::show(folder));
-    }
-    Ok(())
+    request.sample_maps.as_deref().map_or(Ok(()), Maps::check)
 }

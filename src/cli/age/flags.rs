@@ -14,6 +14,7 @@ use crate::base::text::encode_path;
 use crate::base::units::{parse_duration, parse_fraction, parse_nonzero_size};
 use crate::bench::Test;
 use crate::cli::image_args::ImageArgs;
+use crate::cli::mount_args::MountArgs;
 use crate::cli::output::{LatencyArgs, OutputArgs};
 use crate::disk::filler::parse_compress_ratio;
 use crate::plan::Backend;
@@ -107,7 +108,7 @@ pub struct RunFlags {
     resume: bool,
 
     /// Print the plan and its digest, and write nothing to the target
-    #[arg(long, conflicts_with = "resume")]
+    #[arg(long, conflicts_with_all = ["resume", "pause_file", "sample_maps", "on_sample", "latency_log"])]
     pub dry_run: bool,
 
     /// On a dry run, allocate in memory as this allocator would
@@ -118,6 +119,8 @@ pub struct RunFlags {
     #[arg(short, long)]
     pub yes: bool,
 
+    #[command(flatten)]
+    pub mount: MountArgs,
     /// Hold the run while this file exists
     #[arg(long, value_name = "FILE")]
     pause_file: Option<PathBuf>,
@@ -177,8 +180,10 @@ impl RunFlags {
             self.output.label =
                 self.output.label.take().map(|label| label.replace("{shard}", &shard.index.to_string()));
         }
-        let inputs: Vec<&Path> =
-            [&plan.replay, &plan.profile, &self.image.image].into_iter().flatten().map(PathBuf::as_path).collect();
+        let in_folder: Vec<PathBuf> =
+            plan.profile.iter().flat_map(|folder| crate::profile::geriatrix::files_in(folder)).collect();
+        let named = [&plan.replay, &plan.profile, &self.image.image, &self.pause_file].into_iter().flatten();
+        let inputs: Vec<&Path> = named.chain(&in_folder).map(PathBuf::as_path).collect();
         self.output.check(&[self.latency.output(), ("--trace", self.trace.as_deref())], &inputs)
     }
 

@@ -13,7 +13,10 @@ use crate::age::{self, AgeResult, Request, Stopped};
 use crate::base::console::Console;
 use crate::base::error::Exit;
 use crate::base::text::shell_word;
+use crate::base::units::MIB;
+use crate::disk::filesystems::Facts;
 use crate::disk::image::Access;
+use crate::disk::space::Space;
 use crate::disk::target::Target;
 use crate::plan::Backend;
 use flags::{PlanFlags, RunFlags};
@@ -86,6 +89,9 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
     let seed = request.seed.unwrap_or(age::DEFAULT_SEED);
     if flags.dry_run {
         let target = place::for_dry_run(directory.as_deref(), &flags.image, is_default_place, &request, seed)?;
+        if let Some(directory) = &directory {
+            flags.mount.check(&Target::directory(directory)?, &terminal)?;
+        }
         let mut result = age::dry_run(&request, target.as_ref(), &terminal)?;
         terminal.clear();
         flags.output.emit(&mut result, summary::text, summary::csv_row)?;
@@ -93,11 +99,17 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
     }
 
     let target = flags.image.target(directory.as_deref(), Access::ReadWrite, (!request.resume).then_some(seed))?;
+    let doubt = flags.mount.check(&target, &terminal)?;
+    if request.shard.is_none() && (request.resume || request.materialize) {
+        let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
+        flags.output.check(&outputs, age::stored_inputs(&target)?.as_deref().as_slice())?;
+    }
     let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| target.undo_creation())?;
-    let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
-    flags.output.check(&outputs, prepared.replayed_trace().as_deref().as_slice())?;
     flags.latency.continues = prepared.is_resumed();
     let mut result = flags.latency.record(|recorder| age::run(prepared, &request, &target, recorder, &terminal))?;
+    if directory.is_some() {
+        result.warnings.extend(doubt);
+    }
     terminal.clear();
     flags.output.emit(&mut result, summary::text, summary::csv_row)?;
     if let Some(error) = &result.body.error {
@@ -120,22 +132,33 @@ fn next_steps(result: &AgeResult, target: &Target, is_default_place: bool) -> St
     let program = shell_word(std::env::args_os().next().unwrap_or_else(|| "fsage".into()));
     let (body, place) = (&result.body, target.as_arguments());
     let shard = body.options.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    let options = target.image().map_or("", |image| image.given_options());
+    let place = if options.is_empty() { place } else { format!("{place} --mount-options {}", shell_word(options)) };
     let mut steps: Vec<(&str, String)> = Vec::new();
     if body.stopped != Stopped::Finished {
         steps.push(("go on", format!("age {place}{shard} --resume")));
     }
     if exit_for(result) == Exit::Done && body.options.shard.is_none() {
         let is_image = target.image().is_some();
-        steps.push((
-            "scan it",
-            format!("frag {}", if is_image { place.clone() } else { shell_word(age::tree_path(target, None)) }),
-        ));
-        steps.push(("bench it", format!("bench {place} --size 64M --odirect")));
+        if body.files.as_ref().is_some_and(|files| files.count > 0) {
+            steps.push((
+                "scan it",
+                format!("frag {}", if is_image { place.clone() } else { shell_word(age::tree_path(target, None)) }),
+            ));
+        }
+        let directory = target.open().ok();
+        let room =
+            directory.as_ref().and_then(|directory| Space::of(directory).ok()).map_or(0, |space| space.available);
+        if let Some(power) = (room / 2 / MIB).min(64).checked_ilog2() {
+            let direct =
+                if directory.is_some_and(|directory| Facts::of(directory).image.is_some()) { " --odirect" } else { "" };
+            steps.push(("bench it", format!("bench {place} --size {}M{direct}", 1 << power)));
+        }
         if body.stopped == Stopped::Finished && body.options.backend == Backend::Fallocate && !body.materialized {
             steps.push(("give it real data", format!("age {place} --materialize")));
         }
         if is_default_place || is_image {
-            steps.push(("age a real mount", "age /mnt --fill 0.8 --churn 100x".to_owned()));
+            steps.push(("age a real mount", "age /mnt --require-mount --fill 0.8 --churn 100x".to_owned()));
         }
     }
     steps.iter().map(|(purpose, words)| format!("\nTo {:<19}{program} {words}", format!("{purpose}:"))).collect()

@@ -13,7 +13,11 @@ use crate::cli::table::{csv, csv_cell, latency_table};
 fn headline(result: &AgeResult) -> String {
     let (body, options) = (&result.body, &result.body.options);
     let place = body.target.as_deref().map(|target| format!(" {}", printable(target))).unwrap_or_default();
-    let filesystem = result.env.filesystem.as_deref().map(|name| format!(" ({name})")).unwrap_or_default();
+    // An image's device and mount point last only as long as the run.
+    let is_image = result.env.mount_point.as_deref().is_some_and(crate::disk::image::is_own_mount_point);
+    let mount = if is_image { None } else { result.env.mount_in_words() };
+    let filesystem =
+        mount.or(result.env.filesystem.clone()).map(|name| format!(" ({})", printable(&name))).unwrap_or_default();
     let source = match (&options.replay, &options.profile) {
         (Some(trace), _) => format!("the trace {}", printable(trace)),
         (None, profile) => format!("{}, seed {}", printable(profile.as_deref().unwrap_or_default()), options.seed),

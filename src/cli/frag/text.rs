@@ -72,6 +72,9 @@ fn within_files(files: &FileSummary) -> String {
         tallies(&[(files.unwritten, "with unwritten extents"), (files.shared, "with shared extents")]),
     ));
     rows.push(("without a layout", tallies(&without)));
+    if files.reserved_bytes > 0 {
+        rows.push(("past their ends", format!("{} reserved, not counted here", format_bytes(files.reserved_bytes))));
+    }
     if let (Some(share), Some(mean), Some(deviation), Some(most)) =
         (files.fragmented_share, files.mean_fragments, files.stddev_fragments, files.max_fragments)
     {

@@ -10,7 +10,8 @@ use clap::Subcommand;
 
 use super::image_args::RecipeArgs;
 use super::output::print;
-use super::terminal::{Terminal, say};
+use super::terminal::Terminal;
+use crate::base::console::Console;
 use crate::base::error::Exit;
 use crate::base::text::show;
 use crate::base::units::format_bytes;
@@ -57,6 +58,9 @@ struct Create {
 
     #[command(flatten)]
     recipe: RecipeArgs,
+    /// No progress on stderr
+    #[arg(short, long)]
+    quiet: bool,
 }
 
 /// Save an image's layout and names, without its files' contents, compressed
@@ -142,6 +146,8 @@ fn describe(path: &Path, filesystem: Filesystem, size: u64) -> String {
 
 fn create(args: &Create) -> Result<String> {
     let recipe = args.recipe.wanted().with_seed(args.seed);
+    let terminal = Terminal::new(args.quiet, false);
+    terminal.progress(None, "formatting");
     let made = match args.destination.place()? {
         Place::File(file) => {
             image::create(file, &recipe)?;
@@ -178,6 +184,6 @@ fn restore(args: &Restore) -> Result<String> {
     } else {
         "files read as zeros"
     };
-    say(&format!("The layout is the original, but the data is not: {old_files}. New files work as usual."));
+    terminal.note(&format!("The layout is the original, but the data is not: {old_files}. New files work as usual."));
     Ok(format!("Restored {}\n", describe(&path, header.filesystem, header.size)))
 }

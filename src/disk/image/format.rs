@@ -1,13 +1,12 @@
 //! mkfs, with everything that would differ between runs pinned down.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
 
 use super::UUID_PREFIX;
+use crate::base::draft::Draft;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
 use crate::base::units::{GIB, format_bytes};
@@ -38,6 +37,15 @@ impl Recipe {
         let mut bytes = Sha256::digest(format!("{purpose} {}", self.seed));
         bytes[..4].copy_from_slice(&UUID_PREFIX);
         crate::base::text::uuid(&std::array::from_fn(|index| bytes[index]))
+    }
+
+    pub fn format_draft(&self, draft: &Draft) -> Result<()> {
+        self.check()?;
+        draft
+            .file
+            .set_len(self.size)
+            .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(self.size)))?;
+        self.format(&draft.path)
     }
 
     /// Formats a file or a device. The caller has made sure that it may.
@@ -76,14 +84,7 @@ impl Recipe {
 
 /// Makes a sparse image file.
 pub fn create(path: &Path, recipe: &Recipe) -> Result<()> {
-    recipe.check()?;
-    create_whole(path, 0o644, |draft| {
-        draft
-            .as_file()
-            .set_len(recipe.size)
-            .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(recipe.size)))?;
-        recipe.format(draft.path())
-    })
+    create_whole(path, 0o644, |draft| recipe.format_draft(draft))
 }
 
 /// Writes to a reflink would cost the host a copy, and so time.
@@ -93,20 +94,13 @@ pub fn copy(from: &Path, to: &Path, keep_holes: bool) -> Result<()> {
 }
 
 /// Makes a new file, which appears under its name only once `fill` has made it whole.
-pub(super) fn create_whole<T>(path: &Path, mode: u32, fill: impl FnOnce(&NamedTempFile) -> Result<T>) -> Result<T> {
+pub(super) fn create_whole<T>(path: &Path, mode: u32, fill: impl FnOnce(&Draft) -> Result<T>) -> Result<T> {
     if path.symlink_metadata().is_ok() {
         refuse!("{} already exists", show(path));
     }
-    let draft = tempfile::Builder::new()
-        .prefix(".fsage-draft-")
-        .permissions(std::fs::Permissions::from_mode(mode))
-        .tempfile_in(folder_of(path))
+    let draft = Draft::new(folder_of(path), mode)
         .map_err(|error| bad_input!("cannot create {}: {}", show(path), error.kind()))?;
     let filled = fill(&draft)?;
-    draft
-        .as_file()
-        .sync_all()
-        .and_then(|()| draft.persist_noclobber(path).map_err(|failure| failure.error))
-        .with_context(|| format!("cannot create {}", show(path)))?;
+    draft.publish(path).with_context(|| format!("cannot create {}", show(path)))?;
     Ok(filled)
 }

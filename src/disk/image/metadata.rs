@@ -16,6 +16,7 @@ use super::dump::{self, Header, Reader};
 use super::format::create_whole;
 use super::{Device, RESTORED_LABEL, identify, is_device};
 use crate::base::console::Console;
+use crate::base::draft::Draft;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
 use crate::base::units::format_bytes;
@@ -43,24 +44,21 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
     };
     // A dump holds every file's name, so it is as private as its source.
     create_whole(dump, file.metadata()?.mode() & 0o644 | 0o600, |draft| {
-        let scratch = tempfile::Builder::new().prefix(".fsage-draft-").tempdir_in(folder_of(dump))?;
-        let hollow = std::path::absolute(scratch.path().join("hollow"))?;
+        let (hollow, packed) = (Draft::new(folder_of(dump), 0o600)?, Draft::new(folder_of(dump), 0o600)?);
         console.progress(None, "reading the metadata");
-        copy_metadata(header.filesystem, &std::path::absolute(source)?, &hollow, header.size)?;
+        copy_metadata(header.filesystem, &std::path::absolute(source)?, [&hollow.path, &packed.path], header.size)?;
         if crate::sys::is_root() && (identity.made_by_fsage || !is_device(source)) {
             // The mount takes the lock over.
             file.unlock()?;
-            keep_run_state(source, &hollow, is_kept)?;
+            keep_run_state(source, &hollow.path, is_kept)?;
         }
-        dump::write(draft.as_file(), &header, &File::open(&hollow)?, console)
-            .with_context(|| format!("cannot write {}", show(dump)))
+        dump::write(&draft.file, &header, &hollow.file, console).with_context(|| format!("cannot write {}", show(dump)))
     })?;
     Ok(header)
 }
 
 /// Makes `hollow` a sparse copy of `source` without its files' contents, labelled as such.
-fn copy_metadata(filesystem: Filesystem, source: &Path, hollow: &Path, size: u64) -> Result<()> {
-    let packed = hollow.with_extension("packed");
+fn copy_metadata(filesystem: Filesystem, source: &Path, [hollow, packed]: [&Path; 2], size: u64) -> Result<()> {
     let values: [(&str, &OsStr); 4] = [
         ("{image}", source.as_ref()),
         ("{hollow}", hollow.as_ref()),
@@ -85,9 +83,9 @@ pub fn restore(dump: &Path, image: &Path, console: &dyn Console) -> Result<Heade
     let reader = Reader::open(dump)?;
     let header = reader.header.clone();
     create_whole(image, dump.metadata()?.mode() & 0o644 | 0o600, |draft| {
-        let sized = draft.as_file().set_len(header.size);
+        let sized = draft.file.set_len(header.size);
         sized.map_err(|error| bad_input!("cannot make an image of {}: {error}", format_bytes(header.size)))?;
-        unpack(reader, draft.as_file(), image, console)
+        unpack(reader, &draft.file, image, console)
     })?;
     Ok(header)
 }

@@ -19,7 +19,7 @@ use super::filesystems::Filesystem;
 pub use device::{Device, is_device};
 pub use format::{Recipe, copy, create};
 pub use metadata::{restore, restore_onto, save};
-pub use mount::{Access, Mounted};
+pub use mount::{Access, Mounted, is_own_mount_point};
 pub use wanted::{Wanted, WantedRecipe};
 
 /// Every filesystem that fsage formats has a UUID that starts with this.

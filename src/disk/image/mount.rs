@@ -5,10 +5,9 @@
 
 use std::cell::Cell;
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -17,6 +16,7 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::device::loop_backings;
 use super::{Device, identify, is_device};
+use crate::base::interrupt;
 use crate::base::text::show;
 use crate::disk::filesystems::Filesystem;
 use crate::sys::loopdev::LoopDevice;
@@ -41,6 +41,7 @@ pub struct Mounted {
     filesystem: Filesystem,
     flags: MsFlags,
     options: String,
+    given_options: String,
     /// `None` when `file` is a block device that is mounted directly.
     loop_device: Option<LoopDevice>,
     /// The file was made for this mount.
@@ -51,6 +52,11 @@ impl Mounted {
     /// Only the calling thread, and the threads and children that it starts
     /// afterwards, see the mount. `options` is as for `mount -o`.
     pub fn new(file: &Path, access: Access, options: &str) -> Result<Self> {
+        Self::known_as(file, file, access, options)
+    }
+
+    /// Mounts `source` under the name of `file`.
+    pub(super) fn known_as(file: &Path, source: &Path, access: Access, options: &str) -> Result<Self> {
         let name = show(file);
         if !crate::sys::is_root() {
             refuse!("mounting the image {name} needs root");
@@ -60,11 +66,11 @@ impl Mounted {
             .read(true)
             .write(!read_only)
             .custom_flags(nix::libc::O_NONBLOCK)
-            .open(file)
+            .open(source)
             .map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
         let identity = identify(&backing);
         let is_own = identity.is_some_and(|identity| identity.made_by_fsage);
-        let on_device = is_own && is_device(file);
+        let on_device = is_own && is_device(source);
         if !backing.metadata()?.is_file() && !on_device {
             refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
         }
@@ -82,11 +88,11 @@ impl Mounted {
             None
         } else {
             lock(&backing, &name)?;
-            let attached = LoopDevice::attach(&backing, read_only);
+            let attached = LoopDevice::attach(&backing, read_only, loop_block_size(&backing, filesystem));
             Some(attached.with_context(|| format!("cannot attach {name} to a loop device"))?)
         };
         let point = new_mount_point().context("cannot make a private mount namespace")?;
-        let (mut flags, mut options) = split_options(options);
+        let (given_options, (mut flags, mut options)) = (options.to_owned(), split_options(options));
         flags.set(MsFlags::MS_RDONLY, read_only || flags.contains(MsFlags::MS_RDONLY));
         options.extend(filesystem.image.mount_options.split_terminator(','));
         let mounted = Self {
@@ -95,6 +101,7 @@ impl Mounted {
             filesystem,
             flags,
             options: options.join(","),
+            given_options,
             loop_device,
             is_new: false,
         };
@@ -136,6 +143,11 @@ impl Mounted {
         &self.file
     }
 
+    /// As the user gave them.
+    pub fn given_options(&self) -> &str {
+        &self.given_options
+    }
+
     pub fn filesystem(&self) -> Filesystem {
         self.filesystem
     }
@@ -154,14 +166,23 @@ impl Drop for Mounted {
 pub(super) fn lock(backing: &File, name: &str) -> Result<()> {
     let identity = backing.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
     let is_attached = || loop_backings().any(|metadata| (metadata.dev(), metadata.ino()) == identity);
-    for _ in 0..100 {
-        if !matches!(backing.try_lock(), Err(TryLockError::WouldBlock)) && !is_attached() {
-            return Ok(());
-        }
-        crate::base::interrupt::check()?;
-        std::thread::sleep(Duration::from_millis(30));
+    if interrupt::outwait(|| !matches!(backing.try_lock(), Err(TryLockError::WouldBlock)) && !is_attached())? {
+        return Ok(());
     }
     refuse!("the image {name} is in use: another fsage is running on it, or it is mounted")
+}
+
+/// Direct I/O wants the host's alignment, but no filesystem mounts on blocks larger than its own sectors.
+fn loop_block_size(backing: &File, filesystem: Filesystem) -> u32 {
+    let (at, decode) = filesystem.image.sector;
+    let mut field = [0; 4];
+    let sector = backing.read_exact_at(&mut field, at).map_or(512, |()| decode(field));
+    let alignment = crate::sys::file::stated_alignment(backing).unwrap_or(0);
+    sector.min(alignment as u32).clamp(512, 1 << 16).next_power_of_two()
+}
+
+pub fn is_own_mount_point(path: &str) -> bool {
+    Path::new(path).starts_with(MOUNT_POINTS)
 }
 
 fn new_mount_point() -> Result<PathBuf> {
@@ -184,22 +205,32 @@ fn new_mount_point() -> Result<PathBuf> {
 
 /// Parts the options that the kernel takes as flags from the filesystem's own.
 fn split_options(text: &str) -> (MsFlags, Vec<&str>) {
+    const FLAGS: [(&str, &str, MsFlags); 11] = [
+        ("ro", "rw", MsFlags::MS_RDONLY),
+        ("noatime", "atime", MsFlags::MS_NOATIME),
+        ("nodiratime", "diratime", MsFlags::MS_NODIRATIME),
+        ("relatime", "norelatime", MsFlags::MS_RELATIME),
+        ("strictatime", "nostrictatime", MsFlags::MS_STRICTATIME),
+        ("noexec", "exec", MsFlags::MS_NOEXEC),
+        ("nodev", "dev", MsFlags::MS_NODEV),
+        ("nosuid", "suid", MsFlags::MS_NOSUID),
+        ("iversion", "noiversion", MsFlags::MS_I_VERSION),
+        ("silent", "loud", MsFlags::MS_SILENT),
+        ("nosymfollow", "symfollow", MsFlags::from_bits_retain(nix::libc::MS_NOSYMFOLLOW)),
+    ];
+    /// These speak to mount(8) or to systemd.
+    const FOR_OTHERS: [&str; 11] =
+        ["defaults", "loop", "auto", "noauto", "nofail", "_netdev", "user", "nouser", "users", "owner", "group"];
     let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
     let mut options = Vec::new();
     for option in text.split(',').map(str::trim) {
-        match option {
-            "" | "defaults" | "rw" | "relatime" | "nodev" | "nosuid" | "loop" | "auto" | "noauto" | "nofail" => {}
-            "atime" => flags -= MsFlags::MS_NOATIME,
-            "diratime" => flags -= MsFlags::MS_NODIRATIME,
-            "exec" => flags -= MsFlags::MS_NOEXEC,
-            "dev" => flags -= MsFlags::MS_NODEV,
-            "suid" => flags -= MsFlags::MS_NOSUID,
-            "ro" => flags |= MsFlags::MS_RDONLY,
-            "noatime" => flags |= MsFlags::MS_NOATIME,
-            "nodiratime" => flags |= MsFlags::MS_NODIRATIME,
-            "strictatime" => flags |= MsFlags::MS_STRICTATIME,
-            "noexec" => flags |= MsFlags::MS_NOEXEC,
-            _ => options.push(option),
+        if let Some(&(on, _, flag)) = FLAGS.iter().find(|&&(on, off, _)| option == on || option == off) {
+            flags.set(flag, option == on);
+        } else if !option.is_empty()
+            && !FOR_OTHERS.contains(&option)
+            && !["x-", "X-", "comment="].iter().any(|start| option.starts_with(start))
+        {
+            options.push(option);
         }
     }
     (flags, options)

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Access, Mounted, Recipe, copy, create, identify};
+use crate::base::draft::Draft;
 use crate::base::error::Exit;
 use crate::base::text::show;
 use crate::base::units::format_bytes;
@@ -86,11 +87,16 @@ impl Wanted {
     /// A throwaway with the same free space: a copy of the image, or else a new one.
     /// The image itself will not do, since XFS shows more free space when it is mounted read-only.
     pub fn mount_stand_in(&self, as_copy: bool, seed: u64) -> Result<Mounted> {
-        let scratch = tempfile::tempdir()?;
-        let file = scratch.path().join(self.file.file_name().unwrap_or("image".as_ref()));
+        let draft = Draft::new(&std::env::temp_dir(), 0o600)?;
         if as_copy {
-            copy(&self.file, &file, true)?;
+            copy(&self.file, &draft.path, true)?;
+        } else if crate::sys::is_root() {
+            self.recipe.with_seed(seed).format_draft(&draft)?;
         }
-        Self { file, ..self.clone() }.mount(Access::ReadWrite, Some(seed))
+        let mounted = Mounted::known_as(&self.file, &draft.path, Access::ReadWrite, &self.mount_options)?;
+        if as_copy {
+            self.recipe.check_against(&mounted)?;
+        }
+        Ok(mounted)
     }
 }

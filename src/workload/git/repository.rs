@@ -34,6 +34,7 @@ pub fn read(keys: &mut Keys, most: Option<u64>) -> Result<Option<History>> {
         None if revision.is_some() => return Err(keys.fault("revision", "it needs --repo")),
         None => return Ok(None),
     };
+    git.check_reachable()?;
     git.run(&["rev-parse", "--git-dir"], "").map_err(|error| git.fault("as a git repository", error))?;
     let revision = revision.unwrap_or_else(|| "HEAD".to_owned());
     let head = git.run(&["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")], "");
@@ -78,10 +79,42 @@ impl Git {
         }
         let stdin = crate::sys::file::in_memory(input.as_bytes())?;
         let output = crate::sys::programs::run(
-            command.current_dir(&self.folder).args(["-c", "core.fsmonitor=false"]).args(words).stdin(stdin),
+            command
+                .current_dir(&self.folder)
+                .args(["-c", "core.fsmonitor=false", "-c", "i18n.logOutputEncoding=UTF-8"])
+                .args(words)
+                .stdin(stdin),
         )?;
         crate::base::interrupt::check()?;
         Ok(output)
+    }
+
+    fn check_reachable(&self) -> Result<()> {
+        let owner = self.folder.metadata()?;
+        for folder in self.folder.ancestors() {
+            let found = folder.metadata()?;
+            let search = if found.uid() == owner.uid() {
+                0o100
+            } else if found.gid() == owner.gid() {
+                0o010
+            } else {
+                0o001
+            };
+            // An access list may still let the owner in.
+            if crate::sys::is_root()
+                && owner.uid() != 0
+                && found.mode() & search == 0
+                && self.run(&["--version"], "").is_err()
+            {
+                refuse!(
+                    "git reads {} as its owner (user {}), who may not enter {}: move or copy the repository out of that folder",
+                    show(&self.folder),
+                    owner.uid(),
+                    show(folder)
+                );
+            }
+        }
+        Ok(())
     }
 
     fn fault(&self, place: &str, error: anyhow::Error) -> anyhow::Error {

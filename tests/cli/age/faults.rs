@@ -1,7 +1,7 @@
 //! Real filesystems that run out of something.
 
 use super::*;
-use crate::support::{Disk, FILESYSTEMS, Scratch};
+use crate::support::{Disk, FILESYSTEMS, Scratch, fsage_under, warning_codes};
 
 /// Runs `script` in the aged directory at the first sample, and expects the run to stop for lack of space.
 fn starved_by(disk: &Disk, plan: &str, script: &str) -> String {
@@ -31,7 +31,67 @@ fn a_neighbour_that_fills_the_disk_is_named_and_left_whole() {
         std::fs::remove_file(disk.join("big")).unwrap();
         assert_eq!(age(disk.path(), "--resume").json()["digest"], digest);
         fsage("verify").arg(disk.path()).ok();
+
+        fsage("clean").arg(disk.path()).ok();
+        tool("fallocate -l 110M").arg(disk.join("big")).ok();
+        disk.sync();
+        age(disk.path(), &plan).words(&advised_fill(&message)).ok();
     }
+}
+
+fn advised_fill(message: &str) -> String {
+    message.split_once("would fit with ").unwrap().1.lines().next().unwrap().to_owned()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_copy_on_write_keeps_is_named_and_the_advice_works() {
+    let plan = "--profile fs-drift --churn 3x --backend write --sync-every 5% --format json";
+    let disk = Disk::new("btrfs", 160);
+    let result = age(disk.path(), plan).words("--fill 0.7").ok().json();
+    let missed = result["warnings"].as_array().unwrap().iter().find(|warning| warning["code"] == "fill_missed");
+    assert!(missed.unwrap()["message"].as_str().unwrap().contains("copy-on-write keeps"), "{missed:?}");
+
+    let message = age(Disk::new("btrfs", 160).path(), plan).words("--fill 0.95").exits(1).stderr;
+    assert!(message.contains("copy-on-write keeps") && message.contains("nodatacow"), "{message}");
+    assert!(!message.contains("someone else") && !message.contains("quota"), "{message}");
+    age(Disk::with_options("btrfs", 160, "", "nodatacow").path(), plan).words("--fill 0.95").ok();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn overwrites_that_move_nothing_are_owned_up_to() {
+    for (filesystem, backend, is_idle) in
+        [("btrfs", "fallocate", true), ("btrfs", "write", false), ("ext4", "fallocate", false)]
+    {
+        let disk = Disk::new(filesystem, 200);
+        let result = age(disk.path(), "--profile fs-drift --capacity 16M --churn 1x --backend").arg(backend).json();
+        assert_eq!(warning_codes(&result).contains(&"overwrites_idle"), is_idle, "{filesystem} {backend}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, btrfs"]
+fn a_quota_is_named_only_where_one_refuses() {
+    let disk = Disk::new("btrfs", 300);
+    let btrfs = |words: &str| tool("btrfs").words(words).arg(disk.path()).ok();
+    btrfs("quota enable");
+    btrfs("qgroup limit 20M");
+    let message = age(disk.path(), "--capacity 64M --churn 1x").exits(1).stderr;
+    assert!(message.contains("a quota refuses") && !message.contains("someone else"), "{message}");
+    btrfs("qgroup limit none");
+    assert_eq!(age(disk.path(), "--resume").json()["stopped"], "finished");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn crumbs_are_named_with_the_largest_free_run() {
+    // Without sparse inode chunks, new inodes need 32 KiB in one piece.
+    let disk = Disk::with_options("xfs", 300, "-i sparse=0", "defaults");
+    let script = "for n in $(seq 9); do fallocate -l $((256 >> n))M $n; done 2>/dev/null; \
+                  seq 0 16384 130000000 | sed 's/.*/fpunch & 8192/' | xfs_io 1";
+    let message = starved_by(&disk, "--capacity 24M --churn 1x --set sizes=[[0,3],[4096,1]] --sync-every 10%", script);
+    assert!(message.contains("the largest free run is") && !message.contains("quota"), "{message}");
 }
 
 #[test]
@@ -68,9 +128,7 @@ fn a_filesystem_gone_read_only_stops_the_run_at_a_named_operation() {
 fn low_limits_on_open_files_and_file_size_are_handled() {
     let scratch = Scratch::new();
     let limited = |limit: &str| {
-        let shell =
-            tool("sh -c").arg(format!("ulimit {limit}; exec \"$@\"")).arg("sh").arg(env!("CARGO_BIN_EXE_fsage"));
-        shell.arg("age").arg(scratch.path()).words("--capacity 128M --churn 1x --sync-every never --threads 4")
+        fsage_under(limit, "age --capacity 128M --churn 1x --sync-every never --threads 4").arg(scratch.path())
     };
     assert_eq!(limited("-n 24").json()["digest"], planned("--capacity 128M --churn 1x --sync-every never")["digest"]);
     fsage("verify").arg(scratch.path()).ok();

@@ -1,8 +1,11 @@
 //! Tests of `fsage age`, and of `replay`, `verify`, `clean` and `merge`.
 
+mod abilities;
+mod boundaries;
 mod faults;
 mod formats;
 mod images;
+mod lost_data;
 mod outcome;
 mod profiles;
 mod replay;
@@ -16,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Run, fsage, tool};
+use crate::support::{Run, fsage, signal, tool};
 
 /// A plan of about 3,000 operations and 25 syncs.
 const SMALL: &str = "--capacity 16M --churn 3x --sync-every 10%";
@@ -73,10 +76,6 @@ fn trace_rows(trace: &Path) -> Vec<Vec<String>> {
     let mut reader = csv::ReaderBuilder::new().comment(Some(b'#')).from_path(trace).unwrap();
     assert_eq!(reader.headers().unwrap(), vec!["seq", "op", "path", "offset", "length", "to"]);
     reader.deserialize().map(Result::unwrap).collect()
-}
-
-fn signal(child: &std::process::Child, signal: nix::sys::signal::Signal) {
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
 }
 
 /// Waits until the run has made a file.

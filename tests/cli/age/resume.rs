@@ -256,3 +256,19 @@ fn the_state_grows_with_the_capacity() {
     assert_eq!(scratch.join("fsage-data/state").metadata().unwrap().len(), 1 << 20);
     assert_eq!(age(scratch.path(), "--resume").json()["digest"], planned(plan)["digest"]);
 }
+
+#[test]
+fn a_resume_waits_for_a_process_that_is_still_dying() {
+    for _ in 0..3 {
+        let scratch = Scratch::new();
+        let mut dying = age(scratch.path(), SMALL).arg("--on-sample").arg("touch $FSAGE_DIR/began").spawn();
+        crate::support::wait_until("it works", || std::fs::remove_file(scratch.join("began")).is_ok());
+        signal(&dying, Signal::SIGSTOP);
+        let next = age(scratch.path(), "--resume").spawn();
+        std::thread::sleep(Duration::from_millis(100));
+        dying.kill().unwrap();
+        dying.wait().unwrap();
+        let output = next.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

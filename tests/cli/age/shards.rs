@@ -50,8 +50,11 @@ fn a_late_rank_gets_the_same_budget_and_sees_no_stranger() {
     rank("--shard 0/2 --seed 9").refused("differs");
     rank("--shard 1/2").refused("finished run");
     rank("").refused("--shard");
+    let mut batch_script = rank("--shard auto");
+    batch_script.0.env("SLURM_PROCID", "0").env("SLURM_NTASKS", "2");
+    batch_script.refused("srun");
     let mut late = rank("--shard auto --ops 300");
-    late.0.env("SLURM_PROCID", "0").env("SLURM_NTASKS", "2");
+    late.0.env("SLURM_PROCID", "0").env("SLURM_NTASKS", "4").env("SLURM_STEP_NUM_TASKS", "2");
     assert_eq!(late.json()["budget"], first["budget"]);
     rank("--shard 0/2 --resume").ok();
     assert!((df(disk.path()) - 0.9).abs() < 0.02);

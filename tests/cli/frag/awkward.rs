@@ -169,3 +169,16 @@ fn bad_flags_are_refused_before_anything_is_written() {
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
     assert_eq!(fs::read(scratch.join("data")).unwrap(), b"precious");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_xfs_reserves_for_a_growing_log_is_counted_apart() {
+    let disk = Disk::with_options("xfs", 300, "", "allocsize=16m");
+    let mut log = fs::File::create(disk.join("log")).unwrap();
+    std::io::Write::write_all(&mut log, &[1; 1 << 20]).unwrap();
+    log.sync_all().unwrap();
+    let taken = std::os::unix::fs::MetadataExt::blocks(&log.metadata().unwrap()) * 512;
+    let files = &scan(disk.path())["files"];
+    assert!(taken > 2 << 20);
+    assert_eq!([&files["bytes"], &files["reserved_bytes"]], [1 << 20, taken - (1 << 20)]);
+}

@@ -16,7 +16,7 @@ fn subvolumes_are_scanned_once_and_snapshots_are_listed() {
         fs::write(disk.join(format!("{volume}/file")), [1; 50_000]).unwrap();
         run(&format!("ln {volume}/file {volume}/link"));
     }
-    run("btrfs subvolume snapshot one copy");
+    run("btrfs subvolume snapshot -r one copy");
     run("mkdir two-again");
     run("mount --bind two two-again");
     for paths in [".", ". one", "one two"] {
@@ -29,6 +29,38 @@ fn subvolumes_are_scanned_once_and_snapshots_are_listed() {
     assert_eq!(left_out(&result, "skipped"), ["mnt/copy: snapshot"]);
     assert_eq!((number(&result["files"]["count"]), warning_codes(&result)), (2, vec!["free_space_needs_root"]));
     assert!(result["free"].is_null() && result["map"]["shows_free"] == false);
+}
+
+#[test]
+#[ignore = "needs root, btrfs"]
+fn a_live_snapshot_is_scanned_and_a_scan_of_nothing_says_so() {
+    let disk = Disk::new("btrfs", 200);
+    let run = |line: &str| tool(line).inside(disk.path()).ok();
+    run("btrfs subvolume create old");
+    fs::write(disk.join("old/file"), [1; 50_000]).unwrap();
+    run("btrfs subvolume snapshot old @");
+    run("btrfs subvolume delete old");
+    disk.unmount();
+    let result = fsage("frag --image").arg(disk.image()).json();
+    assert_eq!((number(&result["files"]["count"]), warning_codes(&result)), (1, vec![]));
+
+    let mut disk = disk;
+    disk.mount();
+    tool("btrfs property set @ ro true").inside(disk.path()).ok();
+    assert_eq!(warning_codes(&scan(disk.path())), ["nothing_scanned"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_image_with_duplicated_data_is_as_full_as_when_mounted() {
+    let disk = Disk::with_options("btrfs", 600, "-d dup", "defaults");
+    tool("fallocate -l 70M").arg(disk.join("file")).ok();
+    disk.sync();
+    let printed = tool("df --output=pcent").arg(disk.path()).ok().stdout;
+    let percent: f64 = printed.lines().nth(1).unwrap().trim_matches([' ', '%']).parse().unwrap();
+    disk.unmount();
+    let fill = fsage("frag --image").arg(disk.image()).json()["fill"].as_f64().unwrap();
+    assert!((fill * 100.0 - percent).abs() < 2.0, "{fill} against {percent}%");
 }
 
 #[test]

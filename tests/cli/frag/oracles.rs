@@ -47,7 +47,11 @@ fn aged(filesystem: &str, mebibytes: u64, mkfs_options: &str, mount_options: &st
     nix::fcntl::fallocate(&file, nix::fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, 1 << 20, 4096).unwrap();
     drop(file);
     disk.remount();
-    assert_eq!(scan(disk.join("overhang"))["files"]["bytes"], 8192);
+    let overhang = &scan(disk.join("overhang"))["files"];
+    assert_eq!([&overhang["bytes"], &overhang["reserved_bytes"]], [4096, 4096]);
+    // filefrag would count what lies beyond the end.
+    std::fs::remove_file(disk.join("overhang")).unwrap();
+    disk.remount();
     let result = scan_like_filefrag(&disk, disk.path());
     assert!(number(&result["files"]["fragmented"]) > 5 && number(&result["free"]["extents"]) > 20, "{filesystem}");
     let worst: Vec<u64> = result["worst"].as_array().unwrap().iter().map(|file| number(&file["fragments"])).collect();

@@ -60,3 +60,31 @@ fn a_strangers_image_is_mounted_only_read_only() {
     shell_in(&image, "true").refused("not an image that fsage made");
     fsage("image run --read-only").arg(&image).words("-- test -d lost+found").ok();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_xfs_image_mounts_after_a_reflinked_copy_on_an_xfs_host() {
+    let host = crate::support::Disk::new("xfs", 600);
+    let created = fsage("image create -q first.img --fs xfs --image-size 300M").inside(host.path()).ok();
+    assert_eq!(created.stderr, "");
+    tool("cp --reflink=always first.img second.img").inside(host.path()).ok();
+    for name in ["first.img", "second.img"] {
+        shell_in(&host.join(name), "touch file").ok();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn mount_options_mean_what_they_mean_to_mount() {
+    let scratch = Scratch::new();
+    let image = new_image(&scratch, "ext4");
+    for option in
+        ["norelatime", "iversion", "nosymfollow", "_netdev", "noatime,atime", "nofail,x-own=1", "lazytime,commit=7"]
+    {
+        let list = "findmnt -no OPTIONS -T . | tr , '\\n' | grep -v 'nodev\\|nosuid\\|_netdev'";
+        let ours = fsage("image run --mount-options").arg(option).arg(&image).words("-- sh -c").arg(list).ok().stdout;
+        std::fs::create_dir_all(scratch.join("mnt")).unwrap();
+        let _mount = crate::support::Mount::new(tool("mount -o").arg(option).arg(&image), &scratch.join("mnt"));
+        assert_eq!(ours, tool("sh -c").arg(list).inside(scratch.join("mnt")).ok().stdout, "{option}");
+    }
+}

@@ -11,7 +11,9 @@ pub struct Disk {
     pub device: PathBuf,
     pub scratch: Scratch,
     point: PathBuf,
-    options: String,
+    image: PathBuf,
+    /// The command that mounts a device.
+    mounter: String,
 }
 
 /// Keeps a test's mounts from other tests, and from outliving a killed run.
@@ -24,24 +26,39 @@ pub fn enter_private_namespace() {
 }
 
 impl Disk {
-    /// `filesystem` is ext4, xfs (300 MiB at least), btrfs or tmpfs.
+    /// `filesystem` is ext4, xfs (300 MiB at least), btrfs or tmpfs, or through FUSE exfat or ntfs.
     pub fn new(filesystem: &str, mebibytes: u64) -> Self {
         Self::with_options(filesystem, mebibytes, "", "defaults")
     }
 
     pub fn with_options(filesystem: &str, mebibytes: u64, mkfs_options: &str, mount_options: &str) -> Self {
+        Self::in_file(None, filesystem, mebibytes, mkfs_options, mount_options)
+    }
+
+    /// A sparse ext4 image on this disk, which may be larger than this disk.
+    pub fn guest(&self, mebibytes: u64) -> Self {
+        Self::in_file(Some(self.join("guest.img")), "ext4", mebibytes, "", "defaults")
+    }
+
+    fn in_file(image: Option<PathBuf>, filesystem: &str, mebibytes: u64, mkfs_options: &str, options: &str) -> Self {
         enter_private_namespace();
         let scratch = Scratch::new();
-        let point = scratch.join("mnt");
+        let (point, image) = (scratch.join("mnt"), image.unwrap_or(scratch.join("disk.img")));
         std::fs::create_dir(&point).unwrap();
-        let mut disk = Self { device: PathBuf::new(), scratch, point, options: mount_options.to_owned() };
+        let (mkfs, mounter) = match filesystem {
+            "ext4" => ("mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0".to_owned(), "mount"),
+            "exfat" => ("mkfs.exfat".to_owned(), "mount.exfat-fuse"),
+            "ntfs" => ("mkntfs -F -Q".to_owned(), "ntfs-3g"),
+            _ => (format!("mkfs.{filesystem} -q"), "mount"),
+        };
+        let mut disk =
+            Self { device: PathBuf::new(), scratch, point, image, mounter: format!("{mounter} -o {options}") };
         if filesystem == "tmpfs" {
-            tool(&format!("mount -t tmpfs -o size={mebibytes}m,{mount_options} tmpfs")).arg(&disk.point).ok();
+            tool(&format!("mount -t tmpfs -o size={mebibytes}m,{options} tmpfs")).arg(&disk.point).ok();
             return disk;
         }
         std::fs::File::create(disk.image()).unwrap().set_len(mebibytes << 20).unwrap();
-        let fixed = if filesystem == "ext4" { "-b 4096 -E lazy_itable_init=0,lazy_journal_init=0" } else { "" };
-        tool(&format!("mkfs.{filesystem} -q {fixed} {mkfs_options}")).arg(disk.image()).ok();
+        tool(&mkfs).words(mkfs_options).arg(disk.image()).ok();
         disk.mount();
         disk
     }
@@ -55,12 +72,12 @@ impl Disk {
     }
 
     pub fn image(&self) -> PathBuf {
-        self.scratch.join("disk.img")
+        self.image.clone()
     }
 
     pub fn mount(&mut self) {
         self.device = tool("losetup --find --show --direct-io=on").arg(self.image()).ok().stdout.trim().into();
-        let mounted = tool("mount -o").arg(&self.options).arg(&self.device).arg(&self.point).run();
+        let mounted = tool(&self.mounter).arg(&self.device).arg(&self.point).run();
         // Detaching a device in use makes it go with the mount.
         tool("losetup --detach").arg(&self.device).ok();
         assert_eq!(mounted.code, Some(0), "{}", mounted.stderr);
@@ -78,6 +95,27 @@ impl Disk {
 
     pub fn sync(&self) {
         nix::unistd::syncfs(std::fs::File::open(&self.point).unwrap()).unwrap();
+    }
+}
+
+/// A mount that is not of a device, such as a bind mount. It goes with this value.
+pub struct Mount(PathBuf);
+
+impl Mount {
+    pub fn new(command: super::Run, point: &Path) -> Self {
+        enter_private_namespace();
+        command.arg(point).ok();
+        Self(point.to_owned())
+    }
+
+    pub fn bind(source: &Path, point: &Path) -> Self {
+        Self::new(tool("mount --bind").arg(source), point)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = nix::mount::umount2(&self.0, nix::mount::MntFlags::MNT_DETACH);
     }
 }
 

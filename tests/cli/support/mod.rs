@@ -7,8 +7,8 @@ mod run;
 
 use std::path::{Path, PathBuf};
 
-pub use disk::Disk;
-pub use run::{Ran, Run, fsage, fsage_as_nobody, tool};
+pub use disk::{Disk, Mount};
+pub use run::{Ran, Run, fsage, fsage_as_nobody, fsage_under, signal, tool};
 
 pub const FILESYSTEMS: [&str; 3] = ["ext4", "xfs", "btrfs"];
 

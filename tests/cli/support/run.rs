@@ -26,6 +26,16 @@ pub fn fsage_as_nobody(folder: &Path, words: &str) -> Run {
     run
 }
 
+/// Runs fsage under `ulimit`, such as `-n 24`.
+pub fn fsage_under(limit: &str, words: &str) -> Run {
+    let shell = tool("sh -c").arg(format!("ulimit {limit}; exec \"$@\"")).arg("sh");
+    shell.arg(env!("CARGO_BIN_EXE_fsage")).words(words)
+}
+
+pub fn signal(child: &Child, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+}
+
 /// Another program and its first arguments, split at spaces.
 pub fn tool(line: &str) -> Run {
     let (program, words) = line.split_once(' ').unwrap_or((line, ""));

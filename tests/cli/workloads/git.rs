@@ -149,6 +149,7 @@ fn the_plan_ignores_gits_settings_and_outlives_a_repack_and_new_commits() {
     repository.git("gc -q").ok();
     repository.git("config diff.ignoreSubmodules all").ok();
     repository.git("config diff.renames copies").ok();
+    repository.git("config i18n.logOutputEncoding UTF-16").ok();
     let mut run = repository.dry_run("--capacity 4M");
     run.0.env("GIT_DIR", "/nowhere").env("GIT_CONFIG_GLOBAL", repository.scratch.write("config", "[broken"));
     assert_eq!(run.json()["digest"], digest);
@@ -206,4 +207,16 @@ fn copies_stop_at_the_last_inodes_and_say_so() {
     assert_eq!(aged["stopped"], "finished");
     assert!(crate::support::warning_codes(&aged).contains(&"most_files_reached"));
     assert!((700..1024).contains(&walked(&disk.join("fsage-data/tree")).len()));
+}
+
+#[test]
+#[ignore = "needs root, git"]
+fn a_folder_that_the_repositorys_owner_may_not_enter_is_named() {
+    let repository = Repository::eventful("");
+    let digest = repository.dry_run("--capacity 4M").json()["digest"].clone();
+    tool("chown -R 65534:65534").arg(&repository.path).ok();
+    tool("chmod 700").arg(repository.scratch.path()).ok();
+    repository.dry_run("--capacity 4M").refused(&format!("may not enter {}:", repository.scratch.path().display()));
+    tool("chmod 755").arg(repository.scratch.path()).ok();
+    assert_eq!(repository.dry_run("--capacity 4M").json()["digest"], digest);
 }

@@ -1,0 +1,86 @@
+//! Finds files that have their size but not their data, as a failed writeback or a power cut leaves them.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
+
+use crate::base::console::Console;
+use crate::base::units::{KIB, format_bytes};
+use crate::disk::filler::{BLOCK, CHUNK, DataShape};
+use crate::plan::model::{Model, Node};
+use crate::sys::walk::{Event, FileType, Links, open_quietly, walk};
+
+/// No data that fsage writes starts with this many zeros, and none holds as many unless it is meant to compress.
+const FEWEST_ZEROS: u64 = 16;
+/// Compressible data is padded, and overwrites can put several paddings side by side.
+const FEWEST_ZEROS_IF_PADDED: u64 = 64 * KIB;
+
+/// The files of the model, changed at `since` (Unix seconds) or later, with zeros where data belongs.
+pub fn find(
+    model: &Model,
+    tree: &OwnedFd,
+    shape: DataShape,
+    since: i64,
+    console: &dyn Console,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut lost, mut links, mut buffer) = (Vec::new(), Links::default(), vec![0; CHUNK]);
+    let (mut checked, mut shown): (u64, u64) = (0, 0);
+    walk(tree, |event| {
+        crate::base::interrupt::check()?;
+        let Event::Leaf(entry, FileType::RegularFile) = event else { return Ok(()) };
+        let (Some(&Node::File { inode }), stat) = (model.get(entry.path), entry.stat()?) else { return Ok(()) };
+        if stat.st_mtime < since
+            || stat.st_size as u64 != model.size(inode)
+            || !links.is_first((stat.st_dev, stat.st_ino), stat.st_nlink as _)
+        {
+            return Ok(());
+        }
+        let opened = open_quietly(entry.parent, entry.name, OFlag::O_NONBLOCK);
+        let file = File::from(opened.with_context(|| format!("cannot read {} in the tree", entry.shown()))?);
+        // Pages that failed to be written stay in the cache, and would pass for the disk's.
+        let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+        for range in model.data(inode) {
+            if has_zeros(&file, range, shape.compress_ratio > 1.0, &mut buffer)? {
+                lost.push(entry.path.to_vec());
+                break;
+            }
+        }
+        checked += model.size(inode);
+        if checked - shown > 64 * CHUNK as u64 {
+            shown = checked;
+            console.progress(None, &format!("checking the data: {}", format_bytes(checked)));
+        }
+        Ok(())
+    })?;
+    lost.sort_unstable();
+    Ok(lost)
+}
+
+/// Data is lost a block at a time. What cannot be read, as when its checksum fails, is lost too.
+fn has_zeros(file: &File, range: Range<u64>, is_padded: bool, buffer: &mut [u8]) -> Result<bool> {
+    let (mut position, mut zeros_from) = (range.start, range.start);
+    while position < range.end {
+        crate::base::interrupt::check()?;
+        // Up to a block's edge first, so that the chunks below are the file's blocks.
+        let most = if position.is_multiple_of(BLOCK as u64) { CHUNK } else { BLOCK - position as usize % BLOCK };
+        let data = &mut buffer[..(range.end - position).min(most as u64) as usize];
+        if file.read_exact_at(data, position).is_err() {
+            return Ok(true);
+        }
+        for block in data.chunks(BLOCK) {
+            position += block.len() as u64;
+            if block.iter().any(|&byte| byte != 0) {
+                zeros_from = position;
+            }
+            if position - zeros_from >= if is_padded && zeros_from > 0 { FEWEST_ZEROS_IF_PADDED } else { FEWEST_ZEROS }
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

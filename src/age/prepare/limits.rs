@@ -1,0 +1,36 @@
+//! How large a plan may be.
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::base::units::{MIB, TIB, format_bytes, format_count};
+use crate::plan::{Budget, Tally};
+
+const LARGEST_CAPACITY: u64 = 256 * TIB;
+/// The most that any planner takes for a live file, with its lists just doubled.
+const BYTES_A_FILE: u64 = 160;
+const BYTES_OTHERWISE: u64 = 64 * MIB;
+
+pub fn check_capacity(budget: &Budget) -> Result<()> {
+    if budget.capacity > LARGEST_CAPACITY {
+        let (asked, limit) = (format_bytes(budget.capacity), format_bytes(LARGEST_CAPACITY));
+        refuse!(
+            "a capacity of {asked} is above the limit of {limit} for one process: lower --capacity, or use --shard"
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a plan that is about to outgrow the memory, which would abort the process.
+pub fn check_memory(tally: &Tally) -> Result<()> {
+    let installed = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |machine| machine.ram_total());
+    let memory = installed.min(getrlimit(Resource::RLIMIT_AS)?.0);
+    if tally.inodes() > 100_000 && tally.inodes() * BYTES_A_FILE + BYTES_OTHERWISE > memory {
+        refuse!(
+            "the plan holds over {} files at once, too many for {} of memory: lower --capacity, or use --shard",
+            format_count(tally.inodes()),
+            format_bytes(memory)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! A new file that has no name until it is whole, so that even kill -9 leaves nothing behind.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use tempfile::{Builder, TempPath};
+
+const PREFIX: &str = ".fsage-draft-";
+
+pub struct Draft {
+    pub file: File,
+    /// By which other programs can open it too.
+    pub path: PathBuf,
+    /// Held open, since a link cannot cross into a mount namespace that is entered later.
+    folder: File,
+    /// Where the filesystem has no nameless files.
+    hidden_name: Option<TempPath>,
+}
+
+pub fn nameless_file(folder: &Path, mode: u32) -> io::Result<File> {
+    File::options().read(true).write(true).mode(mode).custom_flags(nix::libc::O_TMPFILE).open(folder)
+}
+
+impl Draft {
+    pub fn new(place: &Path, mode: u32) -> io::Result<Self> {
+        let folder = File::options().read(true).custom_flags(nix::libc::O_PATH).open(place)?;
+        if let (Ok(file), Ok(process)) = (nameless_file(place, mode), fs::canonicalize("/proc/self")) {
+            return Ok(Self {
+                path: process.join(format!("fd/{}", file.as_raw_fd())),
+                file,
+                folder,
+                hidden_name: None,
+            });
+        }
+        let named = Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(mode)).tempfile_in(place)?;
+        let (file, name) = named.into_parts();
+        Ok(Self { file, path: name.to_path_buf(), folder, hidden_name: Some(name) })
+    }
+
+    fn link(&self, name: &Path) -> io::Result<()> {
+        let name = name.file_name().unwrap_or_default();
+        Ok(nix::unistd::linkat(AT_FDCWD, &self.path, &self.folder, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+    }
+
+    /// Fails if the name is taken. It must be one in the draft's folder.
+    pub fn publish(self, name: &Path) -> io::Result<()> {
+        self.file.sync_all()?;
+        let Some(hidden) = self.hidden_name else { return self.link(name) };
+        match hidden.persist_noclobber(name) {
+            // A filesystem without links can only rename.
+            Err(failure) if name.symlink_metadata().is_err() => Ok(failure.path.persist(name)?),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// A reader, or a crash, finds the old file or this one.
+    pub fn replace(self, name: &Path) -> io::Result<()> {
+        self.file.sync_data()?;
+        let hidden = match self.hidden_name {
+            Some(hidden) => hidden,
+            None => Builder::new()
+                .prefix(PREFIX)
+                .make_in(super::outfile::folder_of(name), |at| self.link(at))?
+                .into_temp_path(),
+        };
+        Ok(hidden.persist(name)?)
+    }
+}
