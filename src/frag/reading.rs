@@ -25,17 +25,24 @@ impl Default for DiskModel {
 }
 
 impl DiskModel {
-    fn rotation_ms(&self) -> f64 {
+    pub fn rotation_ms(&self) -> f64 {
         60_000.0 / self.rpm
     }
 
     /// The time for `bytes` to pass under the head, read or not.
-    fn passing_seconds(&self, bytes: u64) -> f64 {
+    pub fn passing_seconds(&self, bytes: u64) -> f64 {
         bytes as f64 / self.track_bytes as f64 * (self.rotation_ms() + self.skew_ms) / 1000.0
     }
 
     fn seek_seconds(&self) -> f64 {
         (self.seek_ms + self.rotation_ms() / 2.0) / 1000.0
+    }
+
+    /// The time to bring the head from one address to another.
+    pub fn jump_seconds(&self, from: u64, to: u64) -> f64 {
+        let mut jumps = Jumps::default();
+        jumps.add(from, to, self.longest_wait());
+        jumps.seconds(self)
     }
 
     /// The forward gap that takes as long to wait out as to seek over.

@@ -15,6 +15,7 @@ pub enum Direction {
 }
 
 pub struct Request {
+    pub direction: Direction,
     pub offset: u64,
     /// The bytes to move, as a part of the lane's memory.
     pub memory: Range<usize>,
@@ -42,13 +43,7 @@ impl Ring {
     }
 
     /// Keeps the queue full until `requests` runs dry. `memory` is split evenly among the lanes.
-    pub fn drive(
-        &mut self,
-        file: BorrowedFd<'_>,
-        direction: Direction,
-        memory: &mut [u8],
-        requests: &mut impl Requests,
-    ) {
+    pub fn drive(&mut self, file: BorrowedFd<'_>, memory: &mut [u8], requests: &mut impl Requests) {
         let mut lanes: Vec<&mut [u8]> = memory.chunks_exact_mut(memory.len() / self.depth).take(self.depth).collect();
         let mut in_flight: Vec<Option<(Request, Instant)>> = lanes.iter().map(|_| None).collect();
         let mut queue = Queue { ring: &mut self.ring, outstanding: 0 };
@@ -72,7 +67,7 @@ impl Ring {
             };
             let data = &mut lanes[lane][request.memory.clone()];
             let length = u32::try_from(data.len()).unwrap_or(u32::MAX);
-            let entry = match direction {
+            let entry = match request.direction {
                 Direction::Read => {
                     opcode::Read::new(descriptor, data.as_mut_ptr(), length).offset(request.offset).build()
                 }
