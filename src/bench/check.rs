@@ -9,7 +9,6 @@ use nix::unistd::{AccessFlags, access};
 
 use super::device::{DROP_CACHES, Device};
 use super::scratch::{Scratch, reopen};
-use super::tracer::Tracer;
 use super::transfer::Shape;
 use super::{Options, Test};
 use crate::base::text::show;
@@ -148,11 +147,4 @@ pub fn alignment(options: &Options, alignment: u64) -> Result<()> {
         }
         None => Ok(()),
     }
-}
-
-pub fn tracer(target: &Target, device: &Device) -> Result<Tracer> {
-    let Some(sysfs) = &device.sysfs else {
-        refuse!("--seeks: {} is not on a block device, so there is nothing to trace", show(target.name()));
-    };
-    Tracer::new(sysfs).map_err(|error| bad_input!("--seeks: {error:#}"))
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::device::Traffic;
+use super::device::{Device, Traffic};
 use super::layout::Layout;
+use super::tracer::Traced;
 use super::tree::Skipped;
 use super::{Bench, Test, TestResult};
 use crate::base::units::{format_count, format_percent};
 use crate::result::{Code, Warning, Warnings};
-use crate::stats::summary::median;
+use crate::stats::summary::{Summary, median};
 
 /// A cold read that fetched less than this share of its bytes was helped by a cache.
 const LEAST_FROM_DEVICE: f64 = 0.9;
@@ -29,12 +30,12 @@ pub struct Findings {
 /// One test's doubts: the first explanation found for each code.
 #[derive(Default)]
 pub struct Doubts {
-    found: Warnings,
+    pub found: Warnings,
     writes_uncounted: bool,
 }
 
 impl Doubts {
-    pub fn judge_repeat(&mut self, test: Test, bytes: u64, traffic: Option<Traffic>, findings: &Findings) {
+    pub fn judge_repeat(&mut self, read: u64, written: u64, traffic: Option<Traffic>, findings: &Findings) {
         let layout = &findings.layout;
         let notable = |bytes| Some(layout.share(bytes)).filter(|&share| share >= NOTABLE_SHARE).map(format_percent);
         if findings.direct_ignored {
@@ -46,11 +47,11 @@ impl Doubts {
                 format!("{share} of the data is compressed, so the device moved less than the rate says"),
             );
         }
-        if !test.reads() {
-            self.writes_uncounted |= traffic.is_some_and(|traffic| traffic.written < bytes / 2);
+        self.writes_uncounted |= traffic.is_some_and(|traffic| traffic.written < written / 2);
+        if read == 0 {
             return;
         }
-        match traffic.map(|traffic| traffic.read as f64 / bytes.max(1) as f64) {
+        match traffic.map(|traffic| traffic.read as f64 / read as f64) {
             None => self
                 .found
                 .add_once(Code::CacheUnchecked, "without /proc/self/io, reads from a cache cannot be told apart"),
@@ -94,42 +95,43 @@ impl Doubts {
         }
     }
 
-    pub fn judge_result(&mut self, result: &TestResult) {
-        let seconds: Vec<f64> = result.repeats.iter().map(|repeat| repeat.seconds).collect();
-        if median(&seconds).is_some_and(|seconds| seconds < SHORTEST_SECONDS) {
-            self.found.add_once(
-                Code::ShortRun,
-                format!(
-                    "a repeat took under {SHORTEST_SECONDS} s, too short to mean much; give it more data, or --duration"
-                ),
-            );
-        }
-        self.found.extend(noise(result));
-        if result.seeks.as_ref().is_some_and(|seeks| seeks.lost_events.is_some_and(|lost| lost > 0)) {
-            self.found.add_once(Code::LostEvents, "the trace lost requests, so the seek figures are not exact");
+    pub fn judge_trace(&mut self, traced: &Traced) {
+        if !traced.is_whole {
+            let message = "the trace lost requests, so the seeks are not exact, and that repeat has no modelled figure";
+            self.found.add_once(Code::LostEvents, message);
         }
     }
 
-    fn judge_target(&mut self, test: Test, bench: &Bench<'_>) {
-        if bench.device.is_cached_loop {
+    pub fn judge_result(&mut self, result: &TestResult) {
+        let seconds: Vec<f64> = result.repeats.iter().map(|repeat| repeat.seconds).collect();
+        self.found.extend(shortness(&seconds, "give it more data, or --duration"));
+        self.found.extend(noise(&result.mib_per_s));
+    }
+
+    pub fn judge_device(&mut self, device: &Device) {
+        if device.is_cached_loop {
             self.found.add_once(
                 Code::LoopCached,
                 "the loop device can answer from memory; attach it with direct I/O to a file on a disk",
             );
         }
-        if bench.device.sysfs.is_none() && !bench.device.facts.in_memory {
+        if device.sysfs.is_none() && !device.facts.in_memory {
             self.found.add_once(
                 Code::CacheUnchecked,
                 "fsage cannot see the device under this mount, so it could not check for caching below it",
             );
         }
         // On a block device the count proves nothing: a journal may do the writing.
-        if self.writes_uncounted && bench.device.sysfs.is_none() {
+        if self.writes_uncounted && device.sysfs.is_none() {
             self.found.add_once(
                 Code::WritesCached,
                 "the filesystem has no block device, and the writes were not seen to leave memory",
             );
         }
+    }
+
+    fn judge_target(&mut self, test: Test, bench: &Bench<'_>) {
+        self.judge_device(&bench.device);
         if test == Test::Tree && bench.target.image().is_none() && !bench.options.drop_caches {
             self.found.add_once(
                 Code::MetadataCached,
@@ -140,14 +142,20 @@ impl Doubts {
     }
 }
 
-pub fn noise(result: &TestResult) -> Option<Warning> {
-    let reach = result.ci95_mib_per_s.map_or(0.0, |[_, high]| high / result.mean_mib_per_s - 1.0);
+pub fn shortness(seconds: &[f64], advice: &str) -> Option<Warning> {
+    let message = format!("a repeat took under {SHORTEST_SECONDS} s, too short to mean much; {advice}");
+    (median(seconds)? < SHORTEST_SECONDS).then(|| Warning::new(Code::ShortRun, message))
+}
+
+pub fn noise(repeats: &[f64]) -> Option<Warning> {
+    let summary = Summary::of(repeats)?;
+    let reach = summary.interval?[1] / summary.mean - 1.0;
     let message = format!(
         "the repeats differ so much that the mean is not known to within {:.0}%; raise --repeat, or quieten the machine",
         WIDEST_INTERVAL * 100.0
     );
     // Two values give a wide interval however close they are.
-    (result.mib_per_s.len() > 2 && reach > WIDEST_INTERVAL).then(|| Warning::new(Code::Noisy, message))
+    (repeats.len() > 2 && reach > WIDEST_INTERVAL).then(|| Warning::new(Code::Noisy, message))
 }
 
 /// Gives each result its codes, and makes one warning of each code that names the tests concerned.
@@ -176,13 +184,13 @@ pub fn settle(judged: Vec<(TestResult, Doubts)>, bench: &Bench<'_>) -> (Vec<Test
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::{Repeat, Seeks};
+    use crate::bench::Repeat;
 
     fn codes(seconds: &[f64], lost_events: u64) -> Vec<Code> {
         let repeats = seconds.iter().map(|&seconds| Repeat { bytes: 1 << 30, seconds, ..Repeat::default() }).collect();
-        let seeks = Some(Seeks { lost_events: Some(lost_events), ..Seeks::default() });
         let mut doubts = Doubts::default();
-        doubts.judge_result(&TestResult { repeats, seeks, ..TestResult::default() }.summarised().unwrap());
+        doubts.judge_trace(&Traced { requests: 1, seeks: 0, is_whole: lost_events == 0, modelled_seconds: None });
+        doubts.judge_result(&TestResult { repeats, ..TestResult::default() }.summarised().unwrap());
         doubts.found.codes().cloned().collect()
     }
 

@@ -11,8 +11,9 @@ use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject, side_by_side};
 use super::pattern::Pattern;
 use super::scratch::{Scratch, reopen};
-use super::transfer::{Engine, Pass, Shape, Watch, at};
-use super::{Bench, Test};
+use super::series::Series;
+use super::transfer::{Engine, Mix, Pass, Shape, Syncs, Watch, at};
+use super::{Bench, Options, Test};
 use crate::base::interrupt;
 use crate::disk::filler::CHUNK;
 use crate::result::latency::{Recorder, Timed};
@@ -87,7 +88,7 @@ impl Subject for LargeFiles<'_> {
         let bench = self.shared.bench;
         let (mut findings, mut reader) = (Findings::default(), ExtentReader::default());
         for worker in &mut self.workers {
-            if self.shared.content.is_some() && !self.shared.test.reads() {
+            if self.shared.content.is_some() && self.shared.test.writes() {
                 worker.untimed(&self.shared, Direction::Read, pace)?;
             }
             let Some(file) = &worker.file else { continue };
@@ -98,8 +99,11 @@ impl Subject for LargeFiles<'_> {
         Ok(findings)
     }
 
-    fn hand_over_latencies(&mut self, recorder: &mut Recorder) {
-        self.workers.iter_mut().for_each(|worker| recorder.absorb(&mut worker.recorder));
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder, series: &mut Series) {
+        for worker in &mut self.workers {
+            recorder.absorb(&mut worker.recorder);
+            series.absorb(&mut worker.engine.series);
+        }
     }
 }
 
@@ -124,7 +128,7 @@ impl Worker {
         if shared.test != Test::Write {
             self.untimed(shared, Direction::Write, pace)?;
         }
-        if !shared.test.reads() {
+        if shared.test.writes() {
             self.engine.restock();
         }
         self.file.iter().for_each(evict);
@@ -148,13 +152,16 @@ impl Worker {
         };
         let mut pass = Pass {
             file: &file,
-            direction,
-            timed_as: Timed::Write,
+            mix: Mix::Only(direction),
+            syncs: &mut Syncs::default(),
             shape: Shape { size, block: CHUNK as u64, ..shared.shape },
             pattern: Pattern::forward(start, size, CHUNK as u64),
             content: shared.content.as_ref().map(|content| (content, self.mark)),
         };
-        self.engine.run_unqueued(&mut pass, Watch { recorder: &mut Recorder::default(), go_on: &mut at(pace) })?;
+        self.engine.run_unqueued(
+            &mut pass,
+            &mut Watch { recorder: &mut Recorder::default(), origin: None, go_on: &mut at(pace) },
+        )?;
         interrupt::check()?;
         file.sync_all().context("cannot sync the test file")
     }
@@ -165,34 +172,39 @@ impl Worker {
         let file = self.open(shared)?;
         self.recorder.record_since(Timed::Open, opening, 0, true);
 
-        let shuffled = || {
-            // Reading ahead would turn random reads into larger ones, and later ones into cache hits.
-            let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
-            Pattern::shuffled(size, block, options.seed, self.stream(shared))
-        };
-        let (timed_as, pattern) = match test {
-            Test::RandomRead => (Timed::RandomRead, shuffled()),
-            Test::RandomWrite => (Timed::RandomWrite, shuffled()),
-            Test::StridedRead => (Timed::Read, Pattern::forward(0, size, block + options.stride)),
-            Test::Read => (Timed::Read, Pattern::forward(0, size, block)),
-            _ => (Timed::Write, Pattern::forward(0, size, block)),
+        let pattern = match test {
+            Test::RandomRead | Test::RandomWrite | Test::Mixed => {
+                // Reading ahead would turn random reads into larger ones, and later ones into cache hits.
+                let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
+                Pattern::shuffled(size, block, options.seed, self.stream(shared))
+            }
+            Test::StridedRead => Pattern::forward(0, size, block + options.stride),
+            _ => Pattern::forward(0, size, block),
         };
         let overwrites = matches!(test, Test::Rewrite | Test::RandomWrite);
         if overwrites {
             self.mark.pass = Some(self.mark.pass.unwrap_or(0).wrapping_add(1));
         }
-        let direction = if test.reads() { Direction::Read } else { Direction::Write };
+        let mix = if test == Test::Mixed {
+            self.mark.pass = None;
+            let read_share = options.read_share.unwrap_or(Options::USUAL_READ_SHARE);
+            Mix::Both { read_share, salt: self.stream(shared) ^ options.seed }
+        } else {
+            Mix::Only(if test.reads() { Direction::Read } else { Direction::Write })
+        };
         let content = shared.content.as_ref().map(|content| (content, self.mark));
-        let mut pass = Pass { file: &file, direction, timed_as, shape: shared.shape, pattern, content };
-        let moved = self.engine.run(&mut pass, Watch { recorder: &mut self.recorder, go_on: &mut at(pace) })?;
+        let syncs = &mut Syncs::new(if options.fsync_in_all_tests { options.fsync_every } else { 0 }, options);
+        let mut pass = Pass { file: &file, mix, syncs, shape: shared.shape, pattern, content };
+        let mut watch = Watch { recorder: &mut self.recorder, origin: pace.origin, go_on: &mut at(pace) };
+        let moved = self.engine.run(&mut pass, &mut watch)?;
         if overwrites && !pass.pattern.is_done() {
             self.mark.pass = None;
         }
 
         // After Ctrl-C, nobody wants to wait for data that is about to be deleted.
         interrupt::check()?;
-        if !test.reads() {
-            self.recorder.time(Timed::Fsync, 0, || file.sync_all()).context("cannot sync the test file")?;
+        if pass.syncs.unsynced > 0 {
+            self.engine.sync(&mut pass, &mut watch)?;
         }
         self.recorder.time(Timed::Close, 0, || nix::unistd::close(file)).context("cannot close the test file")?;
         Ok(moved)

@@ -10,7 +10,8 @@ use nix::sys::time::TimeValLike;
 use super::device::{Traffic, drop_caches};
 use super::doubts::{Doubts, Findings};
 use super::seeks::SeekTally;
-use super::tracer::Tracer;
+use super::series::Series;
+use super::tracer::{Traced, Tracer};
 use super::{Options, Repeat, Test, TestResult};
 use crate::base::console::Console;
 use crate::base::interrupt;
@@ -28,12 +29,14 @@ pub trait Subject {
     /// Looks at the files of the pass just made, off the clock.
     fn inspect(&mut self, pace: &Pace<'_>) -> Result<Findings>;
 
-    fn hand_over_latencies(&mut self, recorder: &mut Recorder);
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder, series: &mut Series);
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moved {
     pub bytes: u64,
+    /// The part of `bytes` that was written.
+    pub written: u64,
     pub operations: u64,
     pub files: u64,
 }
@@ -41,6 +44,7 @@ pub struct Moved {
 impl std::ops::AddAssign for Moved {
     fn add_assign(&mut self, other: Self) {
         self.bytes += other.bytes;
+        self.written += other.written;
         self.operations += other.operations;
         self.files += other.files;
     }
@@ -65,6 +69,8 @@ pub struct Pace<'a> {
     meter: &'a Meter<'a>,
     status: &'a str,
     deadline: Option<Instant>,
+    /// When the test would have begun, had all its time on the clock been in one piece. `None` off the clock.
+    pub origin: Option<Instant>,
     /// How far the repeat has come, given how far the pass has.
     share_of_repeat: &'a (dyn Fn(f64) -> f64 + Sync),
 }
@@ -85,17 +91,20 @@ impl Pace<'_> {
 }
 
 /// The measurements of one test at one size and block.
+#[derive(Default)]
 pub struct Cell {
     result: TestResult,
     recorder: Recorder,
-    seeks: Option<SeekTally>,
+    seeks: SeekTally,
+    series: Series,
+    on_clock: Duration,
     doubts: Doubts,
 }
 
 impl Cell {
     pub fn new(test: Test, size: Option<u64>, block: u64) -> Self {
         let result = TestResult { test, size, block, ..TestResult::default() };
-        Self { result, recorder: Recorder::default(), seeks: None, doubts: Doubts::default() }
+        Self { result, ..Self::default() }
     }
 
     pub fn test(&self) -> Test {
@@ -103,10 +112,11 @@ impl Cell {
     }
 
     /// Moves the latencies to `all`. `None` if no repeat was completed.
-    pub fn finish(mut self, all: &mut Recorder) -> Option<(TestResult, Doubts)> {
+    pub fn finish(mut self, all: &mut Recorder, options: &Options) -> Option<(TestResult, Doubts)> {
         let latency = self.recorder.brief_summary();
         all.absorb(&mut self.recorder);
-        let result = TestResult { latency, seeks: self.seeks.map(SeekTally::finish), ..self.result }.summarised()?;
+        let (seeks, series) = (options.seeks.then(|| self.seeks.finish()), self.series.finish(self.on_clock));
+        let result = TestResult { latency, seeks, series, ..self.result }.summarised()?;
         self.doubts.judge_result(&result);
         Some((result, self.doubts))
     }
@@ -147,7 +157,7 @@ impl<'a> Meter<'a> {
         let began = Instant::now();
         let share_of_time = || duration.map(|duration| began.elapsed().div_duration_f64(duration));
         let (so_far, with_pass) = (|_| share_of_time().unwrap_or(0.0), |share| share_of_time().unwrap_or(share));
-        let mut untimed = Pace { meter: self, status: &status, deadline: None, share_of_repeat: &so_far };
+        let mut untimed = Pace { meter: self, status: &status, deadline: None, origin: None, share_of_repeat: &so_far };
 
         let mut total = Total { traffic: Some(Traffic::default()), ..Total::default() };
         let mut findings = None;
@@ -159,14 +169,24 @@ impl<'a> Meter<'a> {
             }
             interrupt::check()?;
             let left = duration.map(|duration| duration.saturating_sub(total.time));
+            let on_clock = cell.on_clock + total.time;
             let mut pass = || {
                 total.clock(|start| {
                     let deadline = left.map(|left| start + left);
-                    subject.pass(&Pace { deadline, share_of_repeat: &with_pass, ..untimed })
+                    subject.pass(&Pace {
+                        deadline,
+                        origin: start.checked_sub(on_clock),
+                        share_of_repeat: &with_pass,
+                        ..untimed
+                    })
                 })
             };
             match self.tracer {
-                Some(tracer) => total.seeks += tracer.watch(cell.seeks.get_or_insert_default(), pass)?,
+                Some(tracer) => {
+                    let traced = tracer.watch(&mut cell.seeks, self.options.disk.as_ref(), pass)?;
+                    cell.doubts.judge_trace(&traced);
+                    total.traced = Some(total.traced.map_or(traced, |earlier| earlier.and(traced)));
+                }
                 None => pass()?,
             }
             interrupt::check()?;
@@ -183,10 +203,16 @@ impl<'a> Meter<'a> {
         }
 
         let findings = findings.unwrap_or_default();
-        subject.hand_over_latencies(&mut cell.recorder);
-        cell.doubts.judge_repeat(test, total.moved.bytes, total.traffic, &findings);
+        subject.hand_over_latencies(&mut cell.recorder, &mut cell.series);
+        cell.on_clock += total.time;
+        cell.doubts.judge_repeat(
+            total.moved.bytes - total.moved.written,
+            total.moved.written,
+            total.traffic,
+            &findings,
+        );
         cell.result.fragments.push(findings.layout.fragments());
-        cell.result.repeats.push(Repeat {
+        let repeat = Repeat {
             bytes: total.moved.bytes,
             seconds: total.time.max(Duration::from_nanos(1)).as_secs_f64(),
             operations: total.moved.operations,
@@ -194,8 +220,14 @@ impl<'a> Meter<'a> {
             cpu_user_seconds: total.cpu_micros[0] as f64 / 1e6,
             cpu_system_seconds: total.cpu_micros[1] as f64 / 1e6,
             device_read_bytes: total.traffic.map(|traffic| traffic.read),
-            seeks: self.tracer.map(|_| total.seeks),
-        });
+            seeks: total.traced.map(|traced| traced.seeks),
+            requests: total.traced.map(|traced| traced.requests),
+            modelled_seconds: total.traced.and_then(|traced| traced.modelled_seconds),
+        };
+        if self.options.disk.is_some() {
+            cell.result.modelled_mib_per_s.push(repeat.modelled_mib_per_s());
+        }
+        cell.result.repeats.push(repeat);
         self.repeats_done += 1;
         Ok(())
     }
@@ -209,7 +241,7 @@ struct Total {
     /// User, then system.
     cpu_micros: [i64; 2],
     traffic: Option<Traffic>,
-    seeks: u64,
+    traced: Option<Traced>,
 }
 
 impl Total {

@@ -7,11 +7,13 @@ mod doubts;
 mod large;
 mod layout;
 mod meter;
+mod model;
 mod options;
 mod pattern;
 mod result;
 mod scratch;
 mod seeks;
+mod series;
 mod small;
 mod tracer;
 mod transfer;
@@ -30,15 +32,18 @@ use crate::disk::target::Target;
 use crate::result::latency::Recorder;
 use crate::result::{Code, Env, RunResult, Warnings};
 pub use check::options as check_options;
-use device::Device;
-pub use doubts::{NOTABLE_SHARE, noise};
+pub use device::{Device, Traffic};
+pub use doubts::{Doubts, NOTABLE_SHARE, noise, shortness};
 use large::LargeFiles;
 use meter::{Cell, Meter, Subject};
+pub use model::Model;
 pub use options::{Options, Test};
-pub use result::{BenchBody, Repeat, SeekDistances, SeekPoint, Seeks, Stopped, TestResult};
+pub use result::{BenchBody, Interval, Repeat, SeekDistances, SeekPoint, Seeks, Stopped, TestResult};
+pub use seeks::SeekTally;
 use small::SmallFiles;
-use tracer::Tracer;
+pub use tracer::{Traced, Tracer};
 use tree::{Survey, Tree};
+pub use tree::{evict_tree, survey};
 
 /// A run that has passed its checks. It holds nothing open on the target.
 pub struct Bench<'a> {
@@ -62,7 +67,7 @@ impl<'a> Bench<'a> {
             if options.writes() { check::test_files(&options, target, &directory, &device)? } else { 1 };
         let mut survey = Survey::default();
         if options.has(Test::Tree) {
-            survey = tree::survey(Target::directory(tree)?.open()?, &device, options.odirect)?;
+            survey = tree::survey(Target::directory(tree)?.open()?, &device, options.odirect, |_| true)?;
             if survey.findings.layout.bytes == 0 {
                 let cause = survey.findings.skipped.first_unreadable.map(|first| format!(" ({first})"));
                 refuse!("the tree test found no data to read in {}{}", show(target.name()), cause.unwrap_or_default());
@@ -70,7 +75,11 @@ impl<'a> Bench<'a> {
             alignment = alignment.max(survey.alignment.unwrap_or(1));
         }
         check::alignment(&options, alignment)?;
-        let tracer = options.seeks.then(|| check::tracer(target, &device)).transpose()?;
+        let tracer = match (options.seeks, &options.disk) {
+            (true, _) => Some(Tracer::on(&device, target.name(), "--seeks")?),
+            (false, Some(_)) => Some(Tracer::on(&device, target.name(), "--disk")?),
+            (false, None) => None,
+        };
         Ok(Self { target, tree, options, env: Env::of(&directory), device, alignment, survey, tracer })
     }
 
@@ -81,7 +90,7 @@ impl<'a> Bench<'a> {
         let outcome = self.groups().into_iter().try_for_each(|(size, block, tests)| {
             let mut cells: Vec<Cell> = tests.iter().map(|&test| Cell::new(test, size, block)).collect();
             let outcome = self.measure(&mut meter, &mut cells, size, block, &recorder);
-            judged.extend(cells.into_iter().filter_map(|cell| cell.finish(&mut recorder)));
+            judged.extend(cells.into_iter().filter_map(|cell| cell.finish(&mut recorder, &self.options)));
             outcome
         });
         let (tests, mut warnings) = doubts::settle(judged, self);
@@ -147,7 +156,13 @@ impl<'a> Bench<'a> {
 ///
 /// A test that has no room, or nothing to read, is left out with a warning. The
 /// filesystem is left with the space that it had.
-pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result<(Vec<TestResult>, Warnings)> {
+pub fn sample(
+    target: &Target,
+    tree: &Path,
+    tests: &[Test],
+    size: u64,
+    disk: Option<&Model>,
+) -> Result<(Vec<TestResult>, Warnings)> {
     let (mut results, mut warnings) = (Vec::new(), Warnings::default());
     // The tree is read first, as the aging left it.
     for belongs in [|test| test == Test::Tree, Test::uses_test_file, |test| test == Test::Files] {
@@ -156,11 +171,13 @@ pub fn sample(target: &Target, tree: &Path, tests: &[Test], size: u64) -> Result
             continue;
         }
         let names = tests.iter().map(|test| test.name()).collect::<Vec<_>>().join(", ");
-        let options = Options { tests, sizes: vec![size.max(1)], repeat: 1, ..Options::default() }.with_default_files();
+        let options = Options { tests, sizes: vec![size.max(1)], repeat: 1, disk: disk.cloned(), ..Options::default() };
+        let options = options.with_default_files();
         let writes = options.writes();
         let outcome = Bench::new(target, tree, options).and_then(|bench| {
             let (result, outcome) = bench.run(Recorder::default(), &Silent);
-            results.extend(result.body.tests);
+            // The run's state file has little room.
+            results.extend(result.body.tests.into_iter().map(|test| TestResult { series: Vec::new(), ..test }));
             warnings.extend(result.warnings.without(&Code::Incomplete));
             outcome
         });
@@ -193,7 +210,7 @@ mod tests {
         std::fs::create_dir(&tree).unwrap();
         let target = Target::directory(scratch.path()).unwrap();
         let run = |tests: &[Test], size| {
-            let (results, warnings) = sample(&target, &tree, tests, size).unwrap();
+            let (results, warnings) = sample(&target, &tree, tests, size, None).unwrap();
             let bytes: Vec<_> = results.iter().map(|result| (result.test, result.repeats[0].bytes)).collect();
             (bytes, warnings.iter().filter(|warning| warning.code == Code::BenchSkipped).count())
         };

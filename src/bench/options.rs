@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Model;
 use crate::base::units::{GIB, KIB, MIB};
 
 #[derive(
@@ -25,6 +26,9 @@ pub enum Test {
     /// Read a block, skip --stride bytes, and so on
     #[value(alias = "strided_read")]
     StridedRead,
+    /// Read or write over each block once, in random order
+    #[value(alias = "randrw")]
+    Mixed,
     /// Create many small files
     Files,
     /// Read every file below the directory, from a cold cache
@@ -40,13 +44,19 @@ impl Test {
             Self::RandomRead => "random-read",
             Self::RandomWrite => "random-write",
             Self::StridedRead => "strided-read",
+            Self::Mixed => "mixed",
             Self::Files => "files",
             Self::Tree => "tree",
         }
     }
 
     pub fn reads(self) -> bool {
-        matches!(self, Self::Read | Self::RandomRead | Self::StridedRead | Self::Tree)
+        matches!(self, Self::Read | Self::RandomRead | Self::StridedRead | Self::Mixed | Self::Tree)
+    }
+
+    /// On the clock, that is.
+    pub fn writes(self) -> bool {
+        self == Self::Mixed || !self.reads()
     }
 
     /// Whether it works on one test file a thread, at each size and block.
@@ -72,6 +82,17 @@ pub struct Options {
     pub file_size: u64,
     /// In writes. 0 means never.
     pub fsync_every: u64,
+    /// `fsync_every` was given, and so holds for every test that writes, and not for `files` alone.
+    /// This and the next three are left out when unused, so that older results have the same options.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fsync_in_all_tests: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fdatasync: bool,
+    /// Of the `mixed` test's requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_share: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Model>,
     pub compress_ratio: f64,
     pub verify: bool,
     pub seeks: bool,
@@ -94,6 +115,10 @@ impl Default for Options {
             files: Self::USUAL_FILES,
             file_size: 4 * KIB,
             fsync_every: 100,
+            fsync_in_all_tests: false,
+            fdatasync: false,
+            read_share: None,
+            disk: None,
             compress_ratio: 1.0,
             verify: false,
             seeks: false,
@@ -105,6 +130,7 @@ impl Default for Options {
 
 impl Options {
     const USUAL_FILES: u64 = 10_000;
+    pub const USUAL_READ_SHARE: f64 = 0.7;
 
     /// The usual number of small files, or as many as make up the largest size if that is fewer.
     pub fn with_default_files(self) -> Self {

@@ -28,6 +28,10 @@ impl Pattern {
         self.visited as f64 / self.count.max(1) as f64
     }
 
+    pub fn is_shuffled(&self) -> bool {
+        self.shuffle.is_some()
+    }
+
     pub fn is_done(&self) -> bool {
         self.visited == self.count
     }

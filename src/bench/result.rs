@@ -39,6 +39,8 @@ pub struct TestResult {
     pub block: u64,
     /// Each repeat's rate.
     pub mib_per_s: Vec<f64>,
+    /// The same on the model of `--disk`. `None` where the trace lost events, or the device had nothing to do.
+    pub modelled_mib_per_s: Vec<Option<f64>>,
     pub median_mib_per_s: f64,
     pub mean_mib_per_s: f64,
     pub stddev_mib_per_s: Option<f64>,
@@ -58,6 +60,8 @@ pub struct TestResult {
     /// Without histograms: the result's own `latency` holds those, over all tests.
     pub latency: Latencies,
     pub seeks: Option<Seeks>,
+    /// The repeats end to end.
+    pub series: Vec<Interval>,
     /// The codes of the result's warnings that concern this test.
     pub warnings: Vec<Code>,
 }
@@ -75,6 +79,21 @@ pub struct Repeat {
     pub cpu_system_seconds: f64,
     pub device_read_bytes: Option<u64>,
     pub seeks: Option<u64>,
+    pub requests: Option<u64>,
+    pub modelled_seconds: Option<f64>,
+}
+
+/// The reads, writes and syncs that ended in one stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Interval {
+    /// On the clock, at its end.
+    pub seconds: f64,
+    pub mib_per_s: f64,
+    pub iops: f64,
+    pub mean_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    pub max_sync_ns: Option<u64>,
 }
 
 /// The requests that the block device was sent, over all repeats.
@@ -114,6 +133,11 @@ pub struct SeekPoint {
 impl Repeat {
     pub fn mib_per_s(&self) -> f64 {
         self.bytes as f64 / MIB as f64 / self.seconds
+    }
+
+    pub fn modelled_mib_per_s(&self) -> Option<f64> {
+        let seconds = self.modelled_seconds.filter(|&seconds| seconds > 0.0)?;
+        Some(self.bytes as f64 / MIB as f64 / seconds)
     }
 
     pub fn iops(&self) -> f64 {

@@ -16,6 +16,12 @@ pub struct DeviceRequest {
     pub write: bool,
 }
 
+impl DeviceRequest {
+    pub fn is_flush(&self) -> bool {
+        self.length == 0
+    }
+}
+
 #[derive(Default)]
 pub struct SeekTally {
     seeks: Seeks,
@@ -32,6 +38,9 @@ pub struct SeekTally {
 
 impl SeekTally {
     pub fn add(&mut self, request: DeviceRequest) {
+        if request.is_flush() {
+            return;
+        }
         if self.passes == 0 {
             self.plot(request);
         }
@@ -65,8 +74,9 @@ impl SeekTally {
         series.push(SeekPoint { seconds, offset: request.offset, write: request.write });
     }
 
-    pub fn count(&self) -> u64 {
-        self.seeks.count
+    /// The requests and the seeks so far.
+    pub fn counts(&self) -> [u64; 2] {
+        [self.seeks.requests, self.seeks.count]
     }
 
     /// The way from one pass to the next is no seek of either.

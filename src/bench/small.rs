@@ -11,7 +11,8 @@ use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject, side_by_side};
 use super::pattern::Pattern;
 use super::scratch::{Folder, PRIVATE, Scratch, direct_flag};
-use super::transfer::{Engine, Pass, Shape, Watch};
+use super::series::Series;
+use super::transfer::{Engine, Mix, Pass, Shape, Syncs, Watch};
 use super::tree::survey;
 use crate::base::interrupt;
 use crate::result::latency::{Recorder, Timed};
@@ -71,12 +72,15 @@ impl Subject for SmallFiles<'_> {
 
     fn inspect(&mut self, _pace: &Pace<'_>) -> Result<Findings> {
         let folder = self.folder.as_ref().context("the test folder is missing")?;
-        Ok(survey(&folder.handle, &self.bench.device, self.bench.options.odirect)?.findings)
+        Ok(survey(&folder.handle, &self.bench.device, self.bench.options.odirect, |_| true)?.findings)
     }
 
-    fn hand_over_latencies(&mut self, recorder: &mut Recorder) {
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder, series: &mut Series) {
         recorder.absorb(&mut self.recorder);
-        self.workers.iter_mut().for_each(|worker| recorder.absorb(&mut worker.recorder));
+        for worker in &mut self.workers {
+            recorder.absorb(&mut worker.recorder);
+            series.absorb(&mut worker.engine.series);
+        }
     }
 }
 
@@ -85,6 +89,7 @@ impl Worker {
         let options = &bench.options;
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC | direct_flag(options.odirect);
         let mut moved = Moved::default();
+        let mut syncs = Syncs::new(options.fsync_every, options);
         let mut going = true;
         while going && moved.files < options.files {
             let name = format!("{}-{}", self.index, moved.files);
@@ -92,27 +97,15 @@ impl Worker {
                 self.recorder.time(Timed::Create, 0, || openat(&folder.handle, name.as_str(), flags, PRIVATE));
             let file = File::from(created.map_err(std::io::Error::from).context("cannot create a test file")?);
             let pattern = Pattern::forward(0, shape.size, shape.block);
-            let mut pass = Pass {
-                file: &file,
-                direction: Direction::Write,
-                timed_as: Timed::Write,
-                shape,
-                pattern,
-                content: None,
+            let mix = Mix::Only(Direction::Write);
+            let mut pass = Pass { file: &file, mix, syncs: &mut syncs, shape, pattern, content: None };
+            let share = moved.files as f64 / options.files as f64;
+            let go_on = &mut |now: Instant, _: &Pattern| {
+                going = pace.allows(now, || share);
+                going
             };
-            while going && !pass.pattern.is_done() {
-                // The engine pauses whenever an fsync is due.
-                let (mut writes, share) = (moved.operations, moved.files as f64 / options.files as f64);
-                let mut go_on = |now: Instant, _: &Pattern| {
-                    writes += 1;
-                    going = pace.allows(now, || share);
-                    going && !writes.is_multiple_of(options.fsync_every)
-                };
-                moved += self.engine.run(&mut pass, Watch { recorder: &mut self.recorder, go_on: &mut go_on })?;
-                if moved.operations.is_multiple_of(options.fsync_every) {
-                    self.recorder.time(Timed::Fsync, 0, || file.sync_all()).context("cannot sync a test file")?;
-                }
-            }
+            moved +=
+                self.engine.run(&mut pass, &mut Watch { recorder: &mut self.recorder, origin: pace.origin, go_on })?;
             moved.files += u64::from(pass.pattern.is_done());
             self.recorder.time(Timed::Close, 0, || nix::unistd::close(file)).context("cannot close a test file")?;
         }

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::device::{SECTOR, disk_of, read_number};
+use super::device::{Device, SECTOR, disk_of, read_number};
+use super::model::{Cost, Model};
 use super::seeks::{DeviceRequest, SeekTally};
+use crate::base::text::show;
 use crate::sys::mounts::open_tracefs;
 
 const INSTANCE_PREFIX: &str = "fsage-";
@@ -33,6 +35,28 @@ pub struct Tracer {
     _free_buffer: File,
     // Last, since it cannot be removed while a file in it is open.
     instance: Instance,
+}
+
+/// What the device was asked for during one pass.
+#[derive(Clone, Copy, Debug)]
+pub struct Traced {
+    pub requests: u64,
+    pub seeks: u64,
+    /// No event is known to be lost, nor in doubt.
+    pub is_whole: bool,
+    /// Of a whole trace only.
+    pub modelled_seconds: Option<f64>,
+}
+
+impl Traced {
+    pub fn and(self, next: Self) -> Self {
+        Self {
+            requests: self.requests + next.requests,
+            seeks: self.seeks + next.seeks,
+            is_whole: self.is_whole && next.is_whole,
+            modelled_seconds: self.modelled_seconds.zip(next.modelled_seconds).map(|(first, next)| first + next),
+        }
+    }
 }
 
 struct Instance {
@@ -82,8 +106,19 @@ impl Drop for Instance {
 }
 
 impl Tracer {
+    /// Refuses, in the name of `flag`, what cannot be traced.
+    pub fn on(device: &Device, name: &Path, flag: &str) -> Result<Self> {
+        if !crate::sys::is_root() {
+            refuse!("{flag} needs root, to trace the block device");
+        }
+        let Some(sysfs) = &device.sysfs else {
+            refuse!("{flag}: {} is not on a block device, so there is nothing to trace", show(name));
+        };
+        Self::new(sysfs).map_err(|error| bad_input!("{flag}: {error:#}"))
+    }
+
     /// `sysfs` is the folder of a disk or a partition.
-    pub fn new(sysfs: &Path) -> Result<Self> {
+    fn new(sysfs: &Path) -> Result<Self> {
         let disk = disk_of(sysfs);
         let numbers = fs::read_to_string(disk.join("dev")).context("cannot read the device's numbers")?;
         let (major, minor) = numbers.trim().split_once(':').context("cannot read the device's numbers")?;
@@ -93,7 +128,9 @@ impl Tracer {
         if disk != sysfs
             && let Some(sectors) = read_number(sysfs.join("size"))
         {
-            filter += &format!(" && sector >= {first_sector} && sector < {}", first_sector + sectors);
+            // A flush has no sector.
+            let end = first_sector + sectors;
+            filter += &format!(" && (nr_sector == 0 || (sector >= {first_sector} && sector < {end}))");
         }
         // Device-mapper and MD devices pass I/O on without making requests of it.
         let events: &[&str] = if disk.join("mq").exists() { &[ISSUE, REQUEUE] } else { &[BIO] };
@@ -121,23 +158,38 @@ impl Tracer {
         Ok(Self { first_sector, pipe, _free_buffer: free_buffer, instance })
     }
 
-    /// Adds to `tally` what the device is asked for during `pass`. Returns the number of seeks.
-    pub fn watch(&self, tally: &mut SeekTally, pass: impl FnOnce() -> Result<()>) -> Result<u64> {
-        let (seeks_before, lost_before) = (tally.count(), self.instance.lost_events());
+    /// Adds to `tally` what the device is asked for during `pass`.
+    pub fn watch(
+        &self,
+        tally: &mut SeekTally,
+        model: Option<&Model>,
+        pass: impl FnOnce() -> Result<()>,
+    ) -> Result<Traced> {
+        let ([requests_before, seeks_before], lost_before) = (tally.counts(), self.instance.lost_events());
+        let mut cost = model.map(Cost::new);
+        let take = |request: DeviceRequest| {
+            tally.add(request);
+            if let Some(cost) = &mut cost {
+                cost.add(request);
+            }
+        };
         std::thread::scope(|scope| {
             let (running, ended) = mpsc::channel();
-            let reader = std::thread::Builder::new().spawn_scoped(scope, || self.drain(tally, ended))?;
+            let reader = std::thread::Builder::new().spawn_scoped(scope, || self.drain(take, ended))?;
             self.instance.set("tracing_on", "1")?;
             let passed = pass();
             self.instance.set("tracing_on", "0")?;
             drop(running);
             passed.and(reader.join().map_err(|_| anyhow!("the trace reader failed"))?)
         })?;
-        tally.end_pass(self.instance.lost_events().zip(lost_before).map(|(lost, before)| lost.saturating_sub(before)));
-        Ok(tally.count() - seeks_before)
+        let lost = self.instance.lost_events().zip(lost_before).map(|(lost, before)| lost.saturating_sub(before));
+        tally.end_pass(lost);
+        let ([requests, seeks], is_whole) = (tally.counts(), lost == Some(0));
+        let modelled_seconds = if is_whole { cost.map(Cost::seconds) } else { None };
+        Ok(Traced { requests: requests - requests_before, seeks: seeks - seeks_before, is_whole, modelled_seconds })
     }
 
-    fn drain(&self, tally: &mut SeekTally, ended: Receiver<()>) -> Result<()> {
+    fn drain(&self, mut take: impl FnMut(DeviceRequest), ended: Receiver<()>) -> Result<()> {
         let (mut pipe, mut line) = (BufReader::new(&self.pipe), Vec::new());
         let mut issued = Issued { first_sector: self.first_sector, recent: VecDeque::new() };
         loop {
@@ -151,12 +203,12 @@ impl Tracer {
                     _ => break,
                 }
                 if let Some(request) = issued.take_line(&String::from_utf8_lossy(&line)) {
-                    tally.add(request);
+                    take(request);
                 }
                 line.clear();
             }
             if is_last_look {
-                issued.recent.into_iter().for_each(|request| tally.add(request));
+                issued.recent.into_iter().for_each(take);
                 return Ok(());
             }
         }
@@ -177,7 +229,10 @@ impl Issued {
             Some((event, parse(context.strip_suffix(": ")?, fields.strip_prefix(": ")?, self.first_sector)?))
         })?;
         if event == REQUEUE {
-            let index = self.recent.iter().rposition(|issued| issued.offset == request.offset)?;
+            let index = self
+                .recent
+                .iter()
+                .rposition(|issued| (issued.offset, issued.length) == (request.offset, request.length))?;
             self.recent.remove(index);
             return None;
         }
@@ -186,11 +241,16 @@ impl Issued {
     }
 }
 
-/// `None` for what moves no data, such as a flush or a discard.
+/// `None` for what neither moves data nor flushes it, such as a discard.
 fn parse(context: &str, fields: &str, first_sector: u64) -> Option<DeviceRequest> {
     let (before, after) = fields.split_once(" + ")?;
+    let seconds = context.rsplit(' ').next()?.parse().ok()?;
+    let letters = before.split(' ').nth(1)?;
+    if letters.starts_with('F') && after.starts_with("0 ") {
+        return Some(DeviceRequest { seconds, offset: 0, length: 0, write: true });
+    }
     // The letters are those of the kernel's blk_fill_rwbs: WZ writes zeroes, and ZA appends to a zone.
-    let write = match before.split(' ').nth(1)?.trim_start_matches('F').as_bytes() {
+    let write = match letters.trim_start_matches('F').as_bytes() {
         [b'R', ..] => false,
         [b'W', b'Z', ..] => return None,
         [b'W', ..] | [b'Z', b'A', ..] => true,
@@ -199,7 +259,7 @@ fn parse(context: &str, fields: &str, first_sector: u64) -> Option<DeviceRequest
     let sector: u64 = before.rsplit(' ').next()?.parse().ok()?;
     let sectors = after.split(' ').next()?.parse::<u64>().ok().filter(|&sectors| sectors > 0)?;
     Some(DeviceRequest {
-        seconds: context.rsplit(' ').next()?.parse().ok()?,
+        seconds,
         offset: sector.checked_sub(first_sector)?.checked_mul(SECTOR)?,
         length: sectors * SECTOR,
         write,
@@ -211,7 +271,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keeps_what_moves_data_and_counts_a_requeued_request_once() {
+    fn keeps_what_moves_or_flushes_data_and_counts_a_requeued_request_once() {
         let mut issued = Issued { first_sector: 8, recent: VecDeque::new() };
         for event in [
             "block_rq_issue: 7,0 RA 4096 () 10 + 8 be,0,4 [a + b]",
@@ -230,7 +290,13 @@ mod tests {
         let request = |offset, length, write| DeviceRequest { seconds: 12.5, offset, length, write };
         assert_eq!(
             issued.recent,
-            [request(1024, 4096, false), request(5120, 512, true), request(0, 1024, false), request(512, 512, true)]
+            [
+                request(1024, 4096, false),
+                request(0, 0, true),
+                request(5120, 512, true),
+                request(0, 1024, false),
+                request(512, 512, true)
+            ]
         );
     }
 }

@@ -8,9 +8,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Options;
 use super::content::{Content, Mark};
 use super::meter::{Moved, Pace};
 use super::pattern::Pattern;
+use super::series::Series;
+use crate::base::interrupt;
 use crate::disk::filler::{BLOCK, CHUNK, fill_with_noise};
 use crate::result::latency::{Recorder, Timed};
 use crate::sys::buffer::AlignedBuffer;
@@ -38,11 +41,55 @@ impl Shape {
     }
 }
 
+/// Which of a pass's requests read, and which write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mix {
+    Only(Direction),
+    /// `salt` picks other blocks for each pass.
+    Both {
+        read_share: f64,
+        salt: u64,
+    },
+}
+
+impl Mix {
+    #[inline]
+    fn direction_of(self, offset: u64, block: u64) -> Direction {
+        match self {
+            Self::Only(direction) => direction,
+            Self::Both { read_share, salt } => {
+                // Multiples of the golden ratio fall evenly, so that even a few blocks come close to the share.
+                let place = (offset / block).wrapping_add(salt).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+                if (place as f64) < read_share * 2_f64.powi(32) { Direction::Read } else { Direction::Write }
+            }
+        }
+    }
+}
+
+/// When a thread's writes are synced, and how. The count runs on from file to file.
+#[derive(Default)]
+pub struct Syncs {
+    /// In writes. 0 means never.
+    every: u64,
+    data_only: bool,
+    pub unsynced: u64,
+}
+
+impl Syncs {
+    pub fn new(every: u64, options: &Options) -> Self {
+        Self { every, data_only: options.fdatasync, unsynced: 0 }
+    }
+
+    fn is_due(&self) -> bool {
+        self.every > 0 && self.unsynced >= self.every
+    }
+}
+
 /// One pass over one file.
 pub struct Pass<'a> {
     pub file: &'a File,
-    pub direction: Direction,
-    pub timed_as: Timed,
+    pub mix: Mix,
+    pub syncs: &'a mut Syncs,
     pub shape: Shape,
     pub pattern: Pattern,
     /// For `--verify`.
@@ -58,6 +105,7 @@ pub struct Engine {
     compress_ratio: f64,
     holds_noise: bool,
     serial: u64,
+    pub series: Series,
 }
 
 impl Engine {
@@ -66,7 +114,15 @@ impl Engine {
         let mut memory = AlignedBuffer::new((shape.lane_bytes(depth) * u64::from(depth)) as usize);
         let serial = fill_with_noise(&mut memory, compress_ratio, seed, stream);
         let ring = (depth > 1).then(|| Ring::new(depth)).transpose().context("cannot set up io_uring")?;
-        Ok(Self { memory, cursors: vec![0; depth as usize], ring, compress_ratio, holds_noise: true, serial })
+        Ok(Self {
+            memory,
+            cursors: vec![0; depth as usize],
+            ring,
+            compress_ratio,
+            holds_noise: true,
+            serial,
+            series: Series::default(),
+        })
     }
 
     /// Makes new data if reads have overwritten it. Call it off the clock, before writing.
@@ -77,43 +133,75 @@ impl Engine {
     }
 
     /// Works through the pass's pattern, until `watch` says to stop.
-    pub fn run(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>) -> Result<Moved> {
-        self.drive(pass, watch, true)
+    pub fn run(&mut self, pass: &mut Pass<'_>, watch: &mut Watch<'_>) -> Result<Moved> {
+        let mut moved = Moved::default();
+        loop {
+            // The queue drains before each sync.
+            let (more, going) = self.drive(pass, watch, true)?;
+            moved += more;
+            if pass.syncs.is_due() {
+                interrupt::check()?;
+                self.sync(pass, watch)?;
+            }
+            if !going || pass.pattern.is_done() {
+                return Ok(moved);
+            }
+        }
+    }
+
+    pub fn sync(&mut self, pass: &mut Pass<'_>, watch: &mut Watch<'_>) -> Result<()> {
+        let start = Instant::now();
+        let (timed_as, synced) = if pass.syncs.data_only {
+            (Timed::Fdatasync, pass.file.sync_data())
+        } else {
+            (Timed::Fsync, pass.file.sync_all())
+        };
+        let taken = start.elapsed();
+        watch.recorder.record(timed_as, start, taken.as_nanos() as u64, 0, synced.is_ok());
+        if let Some(origin) = watch.origin {
+            self.series.add_sync(start + taken - origin, taken.as_nanos() as u64);
+        }
+        pass.syncs.unsynced = 0;
+        synced.context("cannot sync the test file")
     }
 
     /// The same with one request at a time, which may be as long as [`CHUNK`] whatever the engine's block.
-    pub fn run_unqueued(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>) -> Result<Moved> {
-        self.drive(pass, watch, false)
+    pub fn run_unqueued(&mut self, pass: &mut Pass<'_>, watch: &mut Watch<'_>) -> Result<()> {
+        self.drive(pass, watch, false).map(drop)
     }
 
-    fn drive(&mut self, pass: &mut Pass<'_>, watch: Watch<'_>, may_queue: bool) -> Result<Moved> {
-        let (file, direction, shape) = (pass.file, pass.direction, pass.shape);
-        self.holds_noise &= direction == Direction::Write;
-        let (cursors, serial) = (&mut self.cursors[..], &mut self.serial);
-        let mut run = Run { pass, watch, cursors, serial, moved: Moved::default(), going: true, outcome: Ok(()) };
+    /// Pauses when a sync is due. Also returns whether `watch` would go on.
+    fn drive(&mut self, pass: &mut Pass<'_>, watch: &mut Watch<'_>, may_queue: bool) -> Result<(Moved, bool)> {
+        let (file, shape) = (pass.file, pass.shape);
+        self.holds_noise &= pass.mix == Mix::Only(Direction::Write);
+        let (cursors, serial, series) = (&mut self.cursors[..], &mut self.serial, &mut self.series);
+        let mut run =
+            Run { pass, watch, cursors, serial, series, moved: Moved::default(), going: true, outcome: Ok(()) };
         match &mut self.ring {
-            Some(ring) if may_queue => ring.drive(file.as_fd(), direction, &mut self.memory, &mut run),
+            Some(ring) if may_queue => ring.drive(file.as_fd(), &mut self.memory, &mut run),
             _ => {
                 while let Some(request) = run.next(0, &mut self.memory) {
                     let data = &mut self.memory[request.memory];
                     let issued = Instant::now();
-                    let outcome = move_once(file, direction, data, request.offset);
+                    let outcome = move_once(file, request.direction, data, request.offset);
                     run.complete(request.offset, data, issued, outcome);
                 }
             }
         }
         run.outcome?;
         // A direct write of the tail was padded.
-        if direction == Direction::Write && shape.size % shape.alignment != 0 && file.metadata()?.len() > shape.size {
+        if run.moved.written > 0 && shape.size % shape.alignment != 0 && file.metadata()?.len() > shape.size {
             file.set_len(shape.size).context("cannot trim the test file")?;
         }
-        Ok(run.moved)
+        Ok((run.moved, run.going))
     }
 }
 
 /// Who is told of each request.
 pub struct Watch<'a> {
     pub recorder: &'a mut Recorder,
+    /// See [`Pace::origin`].
+    pub origin: Option<Instant>,
     /// Is given the time and the pattern so far, and says whether to go on.
     pub go_on: &'a mut dyn FnMut(Instant, &Pattern) -> bool,
 }
@@ -132,7 +220,8 @@ fn move_once(file: &File, direction: Direction, data: &mut [u8], offset: u64) ->
 
 struct Run<'a, 'pass, 'watch> {
     pass: &'a mut Pass<'pass>,
-    watch: Watch<'watch>,
+    watch: &'a mut Watch<'watch>,
+    series: &'a mut Series,
     cursors: &'a mut [usize],
     serial: &'a mut u64,
     moved: Moved,
@@ -141,9 +230,14 @@ struct Run<'a, 'pass, 'watch> {
 }
 
 impl Run<'_, '_, '_> {
+    fn direction_at(&self, offset: u64) -> Direction {
+        self.pass.mix.direction_of(offset, self.pass.shape.block)
+    }
+
     /// Finishes a request that the kernel cut short. Asking for the rest brings out the cause, if there is one.
     fn finish(&self, offset: u64, data: &mut [u8], wanted: usize, mut outcome: io::Result<usize>) -> Result<()> {
-        let verb = if self.pass.direction == Direction::Read { "read" } else { "write" };
+        let direction = self.direction_at(offset);
+        let verb = if direction == Direction::Read { "read" } else { "write" };
         let mut done = 0;
         loop {
             match outcome {
@@ -155,12 +249,12 @@ impl Run<'_, '_, '_> {
             if done >= wanted {
                 return Ok(());
             }
-            outcome = move_once(self.pass.file, self.pass.direction, &mut data[done..], offset + done as u64);
+            outcome = move_once(self.pass.file, direction, &mut data[done..], offset + done as u64);
         }
     }
 
     fn verify(&self, offset: u64, data: &[u8]) -> Result<()> {
-        if let (Direction::Read, Some((content, mark))) = (self.pass.direction, self.pass.content) {
+        if let (Direction::Read, Some((content, mark))) = (self.direction_at(offset), self.pass.content) {
             let difference = content.first_difference(data, offset, mark);
             ensure!(
                 difference.is_none(),
@@ -175,11 +269,16 @@ impl Run<'_, '_, '_> {
 impl Requests for Run<'_, '_, '_> {
     #[inline]
     fn next(&mut self, lane: usize, memory: &mut [u8]) -> Option<Request> {
-        let offset = self.going.then(|| self.pass.pattern.next())??;
-        let length = self.pass.shape.length_at(offset).next_multiple_of(self.pass.shape.alignment as usize);
-        if self.pass.direction == Direction::Read {
-            return Some(Request { offset, memory: 0..length });
+        if !self.going || self.pass.syncs.is_due() {
+            return None;
         }
+        let offset = self.pass.pattern.next()?;
+        let direction = self.direction_at(offset);
+        let length = self.pass.shape.length_at(offset).next_multiple_of(self.pass.shape.alignment as usize);
+        if direction == Direction::Read {
+            return Some(Request { direction, offset, memory: 0..length });
+        }
+        self.pass.syncs.unsynced += 1;
         let start = Some(self.cursors[lane]).filter(|start| start + length <= memory.len()).unwrap_or(0);
         let end = start + length;
         self.cursors[lane] = end;
@@ -195,7 +294,7 @@ impl Requests for Run<'_, '_, '_> {
                 }
             }
         }
-        Some(Request { offset, memory: start..end })
+        Some(Request { direction, offset, memory: start..end })
     }
 
     #[inline]
@@ -204,8 +303,16 @@ impl Requests for Run<'_, '_, '_> {
         let finished = self.finish(offset, data, wanted, outcome);
         let now = Instant::now();
         let nanos = (now - issued).as_nanos() as u64;
-        self.watch.recorder.record(self.pass.timed_as, issued, nanos, wanted as u64, finished.is_ok());
-        self.moved += Moved { bytes: wanted as u64, operations: 1, files: 0 };
+        let (bytes, is_random) = (wanted as u64, self.pass.pattern.is_shuffled());
+        let (timed_as, written) = match self.direction_at(offset) {
+            Direction::Read => (if is_random { Timed::RandomRead } else { Timed::Read }, 0),
+            Direction::Write => (if is_random { Timed::RandomWrite } else { Timed::Write }, bytes),
+        };
+        self.watch.recorder.record(timed_as, issued, nanos, bytes, finished.is_ok());
+        if let Some(origin) = self.watch.origin {
+            self.series.add(now - origin, bytes, nanos);
+        }
+        self.moved += Moved { bytes, written, operations: 1, files: 0 };
         if self.outcome.is_ok() {
             self.outcome = finished.and_then(|()| self.verify(offset, &data[..wanted]));
         }

@@ -16,6 +16,7 @@ use super::device::{Device, direct_is_ignored, evict};
 use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject};
 use super::scratch::direct_flag;
+use super::series::Series;
 use crate::base::interrupt;
 use crate::disk::data_dir;
 use crate::disk::target::Target;
@@ -104,11 +105,19 @@ pub struct Survey {
     pub alignment: Option<u64>,
 }
 
-/// Looks at the layout of every file below `root`.
-pub fn survey(root: impl AsFd, device: &Device, direct: bool) -> Result<Survey> {
+/// Looks at the layout of each file below `root` that `is_wanted`.
+pub fn survey(
+    root: impl AsFd,
+    device: &Device,
+    direct: bool,
+    mut is_wanted: impl FnMut(&File) -> bool,
+) -> Result<Survey> {
     let (mut survey, mut reader) = (Survey::default(), ExtentReader::default());
     let mut largest_probed = 0;
     survey.findings.skipped = each_file(root, OFlag::empty(), |Opened { entry, file, size, .. }| {
+        if !is_wanted(&file) {
+            return Ok(ControlFlow::Continue(()));
+        }
         let layout = &mut survey.findings.layout;
         let unwritten_before = layout.unwritten;
         layout.add(&file, size, device, &mut reader);
@@ -130,10 +139,23 @@ pub fn survey(root: impl AsFd, device: &Device, direct: bool) -> Result<Survey> 
     Ok(survey)
 }
 
+/// Drops the cached pages of every file below `root`. `tick` is given the time at each.
+pub fn evict_tree(root: File, tick: impl Fn(Instant)) -> Result<()> {
+    // Dirty pages cannot be evicted. A filesystem that cannot sync has none.
+    let _ = nix::unistd::syncfs(&root);
+    let evict_one = |opened: Opened<'_>| {
+        evict(&opened.file);
+        tick(opened.opening);
+        Ok(ControlFlow::Continue(()))
+    };
+    each_file(root, OFlag::empty(), evict_one).map(drop)
+}
+
 pub struct Tree<'a> {
     bench: &'a Bench<'a>,
     buffer: AlignedBuffer,
     recorder: Recorder,
+    series: Series,
     skipped: Skipped,
 }
 
@@ -144,6 +166,7 @@ impl<'a> Tree<'a> {
             bench,
             buffer: AlignedBuffer::new(length as usize),
             recorder: recorder.fork(),
+            series: Series::default(),
             skipped: Skipped::default(),
         }
     }
@@ -170,15 +193,7 @@ impl Subject for Tree<'_> {
         if let Some(image) = self.bench.target.image() {
             return image.remount();
         }
-        let root = self.root()?;
-        // Dirty pages cannot be evicted. A filesystem that cannot sync has none.
-        let _ = nix::unistd::syncfs(&root);
-        each_file(root, OFlag::empty(), |opened| {
-            evict(&opened.file);
-            pace.allows(opened.opening, || 0.0);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(())
+        evict_tree(self.root()?, |now| _ = pace.allows(now, || 0.0))
     }
 
     fn pass(&mut self, pace: &Pace<'_>) -> Result<Moved> {
@@ -196,10 +211,13 @@ impl Subject for Tree<'_> {
                     Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                     Err(error) => return Err(self.explain(&entry, error)),
                 };
-                self.recorder.record_since(Timed::Read, issued, bytes, true);
+                let now = Instant::now();
+                let nanos = (now - issued).as_nanos() as u64;
+                self.recorder.record(Timed::Read, issued, nanos, bytes, true);
+                self.series.add(now - pace.origin.unwrap_or(now), bytes, nanos);
                 done += bytes;
-                moved += Moved { bytes, operations: 1, files: 0 };
-                if !pace.allows(Instant::now(), || layout.share(moved.bytes)) {
+                moved += Moved { bytes, operations: 1, ..Moved::default() };
+                if !pace.allows(now, || layout.share(moved.bytes)) {
                     moved.files += u64::from(done >= size);
                     return Ok(ControlFlow::Break(()));
                 }
@@ -215,7 +233,8 @@ impl Subject for Tree<'_> {
         Ok(Findings { skipped: self.skipped.clone(), ..self.bench.survey.findings })
     }
 
-    fn hand_over_latencies(&mut self, recorder: &mut Recorder) {
+    fn hand_over_latencies(&mut self, recorder: &mut Recorder, series: &mut Series) {
+        series.absorb(&mut self.series);
         recorder.absorb(&mut self.recorder);
     }
 }

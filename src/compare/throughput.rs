@@ -137,6 +137,7 @@ fn subject(test: Test) -> &'static str {
         Test::RandomRead => "random reads",
         Test::RandomWrite => "random writes",
         Test::StridedRead => "strided reads",
+        Test::Mixed => "mixed reads and writes",
         Test::Files => "small-file writes",
         Test::Tree => "reads of the tree",
     }

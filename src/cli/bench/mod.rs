@@ -14,8 +14,8 @@ use super::output::{LatencyArgs, OutputArgs};
 use super::terminal::Terminal;
 use crate::base::console::Console;
 use crate::base::error::Exit;
-use crate::base::units::{parse_duration, parse_nonzero_size, parse_size};
-use crate::bench::{self, Bench, Options, Test};
+use crate::base::units::{parse_duration, parse_fraction, parse_nonzero_size, parse_size};
+use crate::bench::{self, Bench, Model, Options, Test};
 use crate::disk::filler::parse_compress_ratio;
 use crate::disk::image::Access;
 
@@ -24,7 +24,8 @@ Examples:
   fsage bench --size 1G --odirect
   fsage bench /mnt --size 10M,100M,1G --block 4k --repeat 100 --odirect --out aged.json
   fsage bench /mnt --test random-read --block 4k --iodepth 32 --odirect --duration 10s
-  fsage bench --image fsage.img --test tree --seeks";
+  fsage bench /mnt --test write --size 22M --block 2300 --fsync-every 1 --fdatasync
+  fsage bench --image fsage.img --test tree --seeks --disk hdd";
 
 /// Measure throughput, with the layout of the test files and a check that reads reached the device
 #[derive(clap::Args)]
@@ -77,6 +78,18 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     stride: Option<u64>,
 
+    /// Share of mixed's requests that read [default: 70%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_fraction)]
+    read_share: Option<f64>,
+
+    /// Writes from one fsync to the next, in every test that writes; 0 for none [default: 100 for files, else 0]
+    #[arg(long, value_name = "N")]
+    fsync_every: Option<u64>,
+
+    /// Sync with fdatasync in place of fsync
+    #[arg(long)]
+    fdatasync: bool,
+
     /// Write data that compresses by this ratio [default: 1]
     #[arg(long, value_name = "R", value_parser = parse_compress_ratio)]
     compress_ratio: Option<f64>,
@@ -88,6 +101,10 @@ pub struct Args {
     /// Trace the block device, and report its seeks (needs root)
     #[arg(long)]
     seeks: bool,
+
+    /// Also give each rate on a model of a disk: hdd, ssd, cloud or a TOML file (needs root)
+    #[arg(long, value_name = "MODEL")]
+    disk: Option<PathBuf>,
 
     /// Empty the whole machine's caches before each test that reads (needs root)
     #[arg(long)]
@@ -104,10 +121,6 @@ pub struct Args {
     /// Size of each file [default: 4k]
     #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size, help_heading = "The files test")]
     file_size: Option<u64>,
-
-    /// Writes from one fsync to the next; 0 for none
-    #[arg(long, value_name = "N", default_value_t = Options::default().fsync_every, help_heading = "The files test")]
-    fsync_every: u64,
 
     #[command(flatten)]
     image: ImageArgs,
@@ -135,7 +148,11 @@ impl Args {
             stride: self.stride.unwrap_or(usual.stride),
             files: self.files.unwrap_or_default(),
             file_size: self.file_size.unwrap_or(usual.file_size),
-            fsync_every: self.fsync_every,
+            fsync_every: self.fsync_every.unwrap_or(usual.fsync_every),
+            fsync_in_all_tests: self.fsync_every.is_some() && self.test.iter().any(|test| test.uses_test_file()),
+            fdatasync: self.fdatasync,
+            read_share: self.test.contains(&Test::Mixed).then(|| self.read_share.unwrap_or(Options::USUAL_READ_SHARE)),
+            disk: self.disk.as_deref().map(Model::load).transpose()?,
             compress_ratio: self.compress_ratio.unwrap_or(usual.compress_ratio),
             verify: self.verify,
             seeks: self.seeks,
@@ -143,9 +160,14 @@ impl Args {
             seed: self.seed.unwrap_or(usual.seed),
         };
         let has_files = options.has(Test::Files);
+        let has_writes = options.tests.iter().any(|test| test.writes());
+        let syncs = |test: &Test| test.writes() && (test.uses_test_file() || options.fsync_every > 0);
         for (flag, is_given, has_effect) in [
             ("--size", !self.size.is_empty(), options.uses_test_file() || (has_files && self.files.is_none())),
             ("--stride", self.stride.is_some(), options.has(Test::StridedRead)),
+            ("--read-share", self.read_share.is_some(), options.has(Test::Mixed)),
+            ("--fsync-every", self.fsync_every.is_some(), has_writes),
+            ("--fdatasync", self.fdatasync, options.tests.iter().any(syncs)),
             ("--files", self.files.is_some(), has_files),
             ("--file-size", self.file_size.is_some(), has_files),
             ("--compress-ratio", self.compress_ratio.is_some(), options.writes()),
@@ -167,7 +189,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let options = args.options()?;
     bench::check_options(&options)?;
     let image = args.image.image.as_deref();
-    args.output.check(&[args.latency.output()], image.as_slice())?;
+    args.output.check(&[args.latency.output()], &image.into_iter().chain(args.disk.as_deref()).collect_vec())?;
 
     let (access, seed) =
         if options.writes() { (Access::ReadWrite, Some(options.seed)) } else { (Access::TimedReads, None) };

@@ -4,11 +4,12 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::base::text::{csv_text, printable};
-use crate::base::units::{format_bytes, format_count, format_seconds, or_unknown};
+use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::bench::{BenchBody, Seeks, Test, TestResult};
 use crate::cli::table::{self, csv_cell, latency_table, table};
 use crate::result::RunResult;
 use crate::result::latency::{LatencySummary, Timed};
+use crate::stats::summary::median;
 
 const REPEATS_A_LINE: usize = 10;
 
@@ -16,6 +17,18 @@ pub fn text(result: &RunResult<BenchBody>) -> String {
     let tests = &result.body.tests;
     let header = ["test", "size", "block", "median MiB/s", "mean", "deviation", "95% interval", "IOPS", "fragments"];
     let mut text = format!("{}\n\n{}", heading(result), table(&header, 1, tests.iter().map(summary_row)));
+    if let Some(model) = &result.body.options.disk {
+        let row = |test: &TestResult| {
+            let rates: Vec<f64> = test.modelled_mib_per_s.iter().flatten().copied().collect();
+            vec![
+                test.title(),
+                or_unknown(median(&rates), rate),
+                or_unknown(median(&rates), |median| rate(1024.0 / median)),
+            ]
+        };
+        let corner = format!("modelled, on {}", model.description);
+        text += &format!("\n{}", table(&[&corner, "median MiB/s", "s/GiB"], 1, tests.iter().map(row)));
+    }
     for test in tests {
         text += &details(test);
     }
@@ -29,6 +42,11 @@ fn heading(result: &RunResult<BenchBody>) -> String {
     facts.extend((options.threads > 1).then(|| format!("{} threads", options.threads)));
     facts.extend((options.iodepth > 1).then(|| format!("queue depth {}", options.iodepth)));
     facts.extend(options.verify.then(|| "verified".to_owned()));
+    facts.extend(options.read_share.map(|share| format!("{} reads in mixed", format_percent(share))));
+    let sync = if options.fdatasync { "fdatasync" } else { "fsync" };
+    if options.fsync_in_all_tests && options.fsync_every > 0 {
+        facts.push(format!("{sync} every {}", options.fsync_every));
+    }
     let label = result.label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default();
     printable(&format!("{label}{} ({})", result.body.target, facts.join(", ")))
 }
@@ -76,8 +94,14 @@ fn details(test: &TestResult) -> String {
             row("MiB/s", &|index| rate(test.mib_per_s[index])),
             row("fragments", &|index| or_unknown(test.fragments[index], format_count)),
         ];
+        if !test.modelled_mib_per_s.is_empty() {
+            rows.insert(1, row("modelled MiB/s", &|index| or_unknown(test.modelled_mib_per_s[index], rate)));
+        }
         rows.extend(
-            test.seeks.as_ref().map(|_| row("seeks", &|index| or_unknown(test.repeats[index].seeks, format_count))),
+            test.repeats[0]
+                .seeks
+                .as_ref()
+                .map(|_| row("seeks", &|index| or_unknown(test.repeats[index].seeks, format_count))),
         );
         text += &table(&numbers.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows);
     }
@@ -137,6 +161,7 @@ pub fn csv(result: &RunResult<BenchBody>) -> Result<String> {
                 ("max_ns", csv_cell(latency.and_then(|latency| latency.max_ns))),
                 ("dynamic_layout_score", csv_cell(test.seeks.as_ref().and_then(|seeks| seeks.dynamic_layout_score))),
                 ("warnings", test.warnings.iter().join(" ")),
+                ("modelled_mib_per_s", csv_cell(repeat.modelled_mib_per_s())),
             ]);
         }
     }

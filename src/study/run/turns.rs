@@ -74,7 +74,7 @@ fn merge_benches(merged: &mut BenchBody, turns: &[&BenchBody], warnings: &mut Wa
             *test = whole;
         }
         test.warnings.retain(|code| *code != Code::Noisy);
-        if let Some(noisy) = noise(test) {
+        if let Some(noisy) = noise(&test.mib_per_s) {
             test.warnings.push(Code::Noisy);
             warnings.add_once(Code::Noisy, format!("{}: {}", test.title(), noisy.message));
         }
