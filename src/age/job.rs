@@ -13,7 +13,7 @@ use super::shard::Shard;
 use super::watch::Cadence;
 use crate::base::keys::{Keys, StoredKeys};
 use crate::base::text::decode_path;
-use crate::bench::Test;
+use crate::bench::{Model, Test};
 use crate::disk::filler::DataShape;
 use crate::exec::{Kernel, Settings};
 use crate::plan::{Backend, Budget, PLAN_VERSION, Schedule, Style, Tally, Workload};
@@ -46,6 +46,8 @@ pub struct Options {
     /// `None` is the default.
     pub sample_every: Option<Cadence>,
     pub sample_bench: Vec<Test>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Model>,
     pub trim: bool,
     pub ops: Option<u64>,
     pub duration_seconds: Option<f64>,
@@ -67,6 +69,7 @@ impl Options {
         if !request.sample_bench.is_empty() {
             self.sample_bench.clone_from(&request.sample_bench);
         }
+        self.disk = request.disk.clone().or(self.disk.take());
         self.ops = request.ops;
         self.duration_seconds = request.duration.map(|duration| duration.as_secs_f64());
         self.until = request.until.as_ref().map(ToString::to_string);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::shard::Shard;
 use super::watch::{Cadence, Condition};
-use crate::bench::Test;
+use crate::bench::{Model, Test};
 use crate::plan::Backend;
 use crate::profile::{Churn, SyncEvery};
 use crate::simulate::Allocator;
@@ -40,6 +40,7 @@ pub struct Request {
     pub sample_every: Option<Cadence>,
     pub trim: bool,
     pub sample_bench: Vec<Test>,
+    pub disk: Option<Model>,
     pub sample_maps: Option<PathBuf>,
     pub on_sample: Option<String>,
 

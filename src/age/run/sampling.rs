@@ -164,7 +164,7 @@ impl<'a> Sampler<'a> {
         if !options.sample_bench.is_empty() {
             let (tree, size) =
                 (tree_path(target, options.shard), (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE));
-            let bench = || crate::bench::sample(target, &tree, &options.sample_bench, size);
+            let bench = || crate::bench::sample(target, &tree, &options.sample_bench, size, options.disk.as_ref());
             let benched = driver.released(|| self.pin.lifted(bench))?;
             if let Some((results, warnings)) = record.tolerate(Code::SampleBenchFailed, "--sample-bench", benched) {
                 sample.bench = Some(results);

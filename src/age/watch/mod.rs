@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::job::Job;
 use super::prepare::Preview;
 use super::request::Request;
-use crate::bench::TestResult;
+use crate::bench::{Device, TestResult, Tracer};
 use crate::disk::filesystems::Facts;
 use crate::disk::target::Target;
 use crate::frag::{FileSummary, FreeSummary, snapshot};
@@ -86,6 +86,12 @@ pub fn check(request: &Request, job: &Job, preview: &Preview, target: &Target) -
         refuse!("--trim needs root");
     }
     let directory = target.open()?;
+    if job.options.disk.is_some() {
+        if job.options.sample_bench.is_empty() {
+            refuse!("--disk models the tests of --sample-bench, and none is given");
+        }
+        Tracer::on(&Device::under(&directory), target.name(), "--disk")?;
+    }
     let needs_layouts = match request.until.as_ref().and_then(|until| until.figure.split('.').next()) {
         Some("free") if snapshot::free_space(&directory).is_none() => {
             refuse!("--until can never hold: this filesystem does not show its free space to this user")

@@ -12,7 +12,7 @@ use clap::builder::RangedU64ValueParser;
 use crate::age::{Cadence, Condition, MOST_THREADS, Request, Shard};
 use crate::base::text::encode_path;
 use crate::base::units::{parse_duration, parse_fraction, parse_nonzero_size};
-use crate::bench::Test;
+use crate::bench::{Model, Test};
 use crate::cli::image_args::ImageArgs;
 use crate::cli::mount_args::MountArgs;
 use crate::cli::output::{LatencyArgs, OutputArgs};
@@ -149,6 +149,10 @@ pub struct RunFlags {
     )]
     sample_bench: Vec<Test>,
 
+    /// Also give those rates on a model of a disk: hdd, ssd, cloud or a TOML file (needs root)
+    #[arg(long, value_name = "MODEL", value_parser = |name: &str| Model::load(name.as_ref()), conflicts_with = "dry_run", help_heading = "Samples")]
+    disk: Option<Model>,
+
     /// Draw a disk map into this folder at each sample, and animate them
     #[arg(long, value_name = "DIR", help_heading = "Samples")]
     sample_maps: Option<PathBuf>,
@@ -204,6 +208,7 @@ impl RunFlags {
             sample_every: self.sample_every,
             trim: self.trim,
             sample_bench: std::mem::take(&mut self.sample_bench),
+            disk: self.disk.take(),
             sample_maps: self.sample_maps.take(),
             on_sample: self.on_sample.take(),
             trace: self.trace.take(),
