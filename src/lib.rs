@@ -22,6 +22,7 @@ mod stats;
 mod study;
 #[allow(unsafe_code)]
 mod sys;
+mod time;
 mod trace;
 mod workload;
 

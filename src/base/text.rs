@@ -103,8 +103,17 @@ pub fn shell_word(path: impl AsRef<Path>) -> String {
     if bytes.starts_with(b"-") {
         bytes.splice(..0, *b"./");
     }
+    quoted(&bytes)
+}
+
+/// fsage with these arguments, as a command that the user can paste.
+pub fn shell_line(arguments: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> String {
+    arguments.into_iter().fold("fsage".to_owned(), |line, word| line + " " + &quoted(word.as_ref().as_bytes()))
+}
+
+fn quoted(bytes: &[u8]) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./+,:@".contains(c);
-    match str::from_utf8(&bytes) {
+    match str::from_utf8(bytes) {
         Ok(text) if !text.is_empty() && text.chars().all(is_plain) => text.to_owned(),
         Ok(text) if !text.contains(steers_terminal) => format!("'{}'", text.replace('\'', r"'\''")),
         _ => format!("$'{}'", bytes.escape_ascii()),

@@ -15,6 +15,7 @@ mod stored_run;
 mod study;
 mod table;
 mod terminal;
+mod time;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,6 +51,7 @@ enum Command {
     Age(Box<age::Args>),
     Frag(Box<frag::Args>),
     Bench(Box<bench::Args>),
+    Time(Box<time::Args>),
     Replay(Box<age::ReplayArgs>),
     Verify(stored_run::VerifyArgs),
     Clean(stored_run::CleanArgs),
@@ -84,6 +86,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Age(args) => age::run(*args),
         Command::Frag(args) => frag::run(*args),
         Command::Bench(args) => bench::run(*args),
+        Command::Time(args) => time::run(*args),
         Command::Replay(args) => age::replay(*args),
         Command::Verify(args) => stored_run::verify(args),
         Command::Clean(args) => stored_run::clean(args),

@@ -57,6 +57,8 @@ pub struct ImageFacts {
     pub superblock: (u64, &'static [u8], u64, u64),
     /// Where it keeps the size of its smallest I/O, and how that is written.
     pub sector: (u64, fn([u8; 4]) -> u32),
+    /// The offset and length of each field of the superblock that mkfs's options decide, and that use leaves alone.
+    pub geometry: &'static [(u64, usize)],
     pub mkfs: &'static str,
     /// A flag of which mkfs reads only the last, and fsage's value, which the user's is joined to.
     pub mkfs_list: Option<(&'static str, &'static str)>,
@@ -103,6 +105,7 @@ static KNOWN: &[Facts] = &[
             smallest: 16 * MIB,
             superblock: (0x438, &[0x53, 0xef], 0x468, 0x478),
             sector: (0x418, |[power, ..]| 1024 << power.min(6)),
+            geometry: &[(0x400, 12), (0x418, 20), (0x458, 2), (0x45c, 4), (0x461, 7), (0x54c, 4), (0x574, 1)],
             // mke2fs would give a small image 1 KiB blocks, unlike any disk.
             mkfs: "mkfs.ext4 -q -L fsage -F -b 4096 -U {uuid}",
             mkfs_list: Some(("-E", "hash_seed={hash},lazy_itable_init=0,lazy_journal_init=0")),
@@ -129,6 +132,7 @@ static KNOWN: &[Facts] = &[
             smallest: 300 * MIB,
             superblock: (0, b"XFSB", 0x20, 0x6c),
             sector: (0x66, |[high, low, ..]| u16::from_be_bytes([high, low]).into()),
+            geometry: &[(4, 12), (84, 8), (96, 4), (102, 4), (184, 9), (208, 12)],
             mkfs: "mkfs.xfs -q -L fsage -f -m uuid={uuid}",
             mkfs_list: None,
             // Images of one seed share a UUID.
@@ -158,6 +162,7 @@ static KNOWN: &[Facts] = &[
             smallest: 128 * MIB,
             superblock: (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
             sector: (0x1_0090, u32::from_le_bytes),
+            geometry: &[(0x1_0090, 8), (0x1_00c4, 2)],
             mkfs: "mkfs.btrfs -q -L fsage -f -U {uuid}",
             mkfs_list: None,
             mount_options: "",

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::text::encode_path;
+use crate::base::text::{encode_path, shell_line};
 use crate::disk::filesystems::Facts;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,11 @@ pub struct Env {
     pub attributes: Option<String>,
     pub device: Option<String>,
     pub mount_point: Option<String>,
+    pub device_bytes: Option<u64>,
+    /// Known of an image that fsage made.
+    pub mkfs_options: Option<String>,
+    /// As it can be pasted.
+    pub command_line: Option<String>,
 }
 
 impl Env {
@@ -38,6 +43,7 @@ impl Env {
             kernel: system.map(|system| encode_path(system.release())),
             cpu: cpu.map(|(_, model)| model.trim().to_owned()),
             cpus: Some(cpuinfo.lines().filter(|line| line.starts_with("processor")).count()).filter(|&count| count > 0),
+            command_line: Some(shell_line(std::env::args_os().skip(1))),
             ..Self::default()
         }
     }
@@ -48,7 +54,10 @@ impl Env {
             return Self::of_machine();
         };
         let has_attributes = Facts::named(&mount.filesystem).has_attributes;
+        let setting = |name: &str| Some(std::fs::read_to_string(mount.sysfs()?.join(name)).ok()?.trim_end().to_owned());
         Self {
+            device_bytes: setting("size").and_then(|sectors| sectors.parse::<u64>().ok()?.checked_mul(512)),
+            mkfs_options: setting("loop/backing_file").and_then(|file| crate::disk::image::mkfs_options(file.as_ref())),
             filesystem: Some(mount.filesystem),
             mount_options: Some(mount.options),
             attributes: if has_attributes { crate::sys::file::attributes(&file).ok() } else { None },

@@ -1,5 +1,6 @@
 //! The versioned result format: what every command's JSON has in common.
 
+pub mod difference;
 mod env;
 pub mod figures;
 pub mod latency;

@@ -65,6 +65,7 @@ pub enum Code {
     Noisy,
     NotAMountPoint,
     NothingScanned,
+    NotReset,
     OnSampleFailed,
     OneThread,
     OptionsDiffer,
@@ -99,6 +100,7 @@ pub enum Code {
     TestRepeated,
     TestsUnmatched,
     TextDamaged,
+    TooFewRepeats,
     TraceCutShort,
     TraceEdited,
     TreatmentLeftOut,
@@ -110,6 +112,8 @@ pub enum Code {
     UntilNotReached,
     #[strum(props(taints = true))]
     UnwrittenExtents,
+    #[strum(props(exit = "partial"))]
+    ValueMissing,
     WouldNotFit,
     #[strum(props(taints = true))]
     WritesCached,

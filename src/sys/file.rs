@@ -59,9 +59,20 @@ pub fn set_xattr(path: &Path, name: &str, value: &[u8]) -> nix::Result<()> {
     rustix::fs::setxattr(path, name, value, XattrFlags::empty()).map_err(to_nix)
 }
 
-pub fn has_xattr(path: &Path, name: &str, value: &[u8]) -> bool {
-    let mut found = vec![0; value.len()];
-    rustix::fs::getxattr(path, name, &mut found[..]) == Ok(value.len()) && found == value
+pub fn xattr(path: &Path, name: &str) -> Option<Vec<u8>> {
+    let mut value = vec![0; 4096];
+    let length = rustix::fs::getxattr(path, name, &mut value[..]).ok()?;
+    Some(value[..length].to_vec())
+}
+
+/// How much of a file is in the page cache. Linux tells that since 6.5, and only to those who may write the file.
+pub fn cached_bytes(file: impl AsFd) -> Option<u64> {
+    let (whole_file, mut counts) = ([0_u64; 2], [0_u64; 5]);
+    let call = linux_raw_sys::general::__NR_cachestat.into();
+    // SAFETY: cachestat reads a range of two u64 and writes five u64, and the descriptor is borrowed and so open.
+    let status = unsafe { libc::syscall(call, file.as_fd().as_raw_fd(), whole_file.as_ptr(), counts.as_mut_ptr(), 0) };
+    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
+    (status == 0).then(|| counts[0] * page as u64)
 }
 
 /// Starts writing a file's dirty pages, which allocates its blocks with no device flush.

@@ -23,15 +23,20 @@ use crate::sys::child::die_with_parent;
 /// A shell reports death by a signal as this plus the signal's number.
 const SIGNALLED: i32 = 128;
 
-/// Runs `words` in the mount at `point`, and returns the exit code as a shell would give it.
-pub fn run(point: &Path, words: &[OsString]) -> Result<i32> {
+/// A user's command, as it is to run in `point`.
+pub fn resolve(point: &Path, words: &[OsString]) -> Vec<OsString> {
     let mut words: Vec<OsString> = words.iter().map(|word| fill_in(word.as_bytes(), point)).collect();
     // `./script` means the one beside the user, if there is one.
     if let Some(program) = words.first_mut().filter(|word| word.as_bytes().contains(&b'/') && Path::new(word).exists())
     {
-        *program = std::path::absolute(&program)?.into();
+        *program = std::path::absolute(&program).map_or(program.clone(), OsString::from);
     }
-    let mut supervisor = supervised(point, &words);
+    words
+}
+
+/// Runs `words` in the mount at `point`, and returns the exit code as a shell would give it.
+pub fn run(point: &Path, words: &[OsString]) -> Result<i32> {
+    let mut supervisor = supervised(point, &resolve(point, words));
     let status = in_new_namespace(|| crate::sys::programs::wait(&mut die_with_parent(&mut supervisor).spawn()?))?;
     Ok(status.code().unwrap_or_else(|| SIGNALLED + status.signal().unwrap_or(0)))
 }

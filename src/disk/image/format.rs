@@ -13,6 +13,9 @@ use crate::base::units::{GIB, format_bytes};
 use crate::disk::filesystems::Filesystem;
 use crate::sys::programs;
 
+/// On the image file, and not in it, where it could move a block.
+const MKFS_ATTRIBUTE: &str = "user.fsage.mkfs";
+
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub filesystem: Filesystem,
@@ -45,6 +48,7 @@ impl Recipe {
             .file
             .set_len(self.size)
             .map_err(|error| bad_input!("--image-size {}: {error}", format_bytes(self.size)))?;
+        keep_mkfs_options(&draft.path, &self.mkfs_options.join(" "));
         self.format(&draft.path)
     }
 
@@ -87,10 +91,23 @@ pub fn create(path: &Path, recipe: &Recipe) -> Result<()> {
     create_whole(path, 0o644, |draft| recipe.format_draft(draft))
 }
 
+/// Those that the image was made with, unless it has lost its attributes or its disk keeps none.
+pub fn mkfs_options(image: &Path) -> Option<String> {
+    String::from_utf8(crate::sys::file::xattr(image, MKFS_ATTRIBUTE)?).ok()
+}
+
+fn keep_mkfs_options(image: &Path, options: &str) {
+    let _ = crate::sys::file::set_xattr(image, MKFS_ATTRIBUTE, options.as_bytes());
+}
+
 /// Writes to a reflink would cost the host a copy, and so time.
 pub fn copy(from: &Path, to: &Path, keep_holes: bool) -> Result<()> {
     let holes = if keep_holes { "--sparse=auto" } else { "--sparse=never" };
-    programs::run(programs::command("cp")?.args(["--reflink=never", holes, "--"]).arg(from).arg(to)).map(drop)
+    programs::run(programs::command("cp")?.args(["--reflink=never", holes, "--"]).arg(from).arg(to))?;
+    if let Some(options) = mkfs_options(from) {
+        keep_mkfs_options(to, &options);
+    }
+    Ok(())
 }
 
 /// Makes a new file, which appears under its name only once `fill` has made it whole.

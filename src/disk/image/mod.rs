@@ -17,9 +17,9 @@ use clap::ValueEnum;
 
 use super::filesystems::Filesystem;
 pub use device::{Device, is_device};
-pub use format::{Recipe, copy, create};
+pub use format::{Recipe, copy, create, mkfs_options};
 pub use metadata::{restore, restore_onto, save};
-pub use mount::{Access, Mounted, is_own_mount_point};
+pub use mount::{Access, Mounted, is_own_mount_point, lock};
 pub use wanted::{Wanted, WantedRecipe};
 
 /// Every filesystem that fsage formats has a UUID that starts with this.

@@ -163,7 +163,7 @@ impl Drop for Mounted {
 
 /// Two mounts of one image would corrupt it. The loop device holds the lock for
 /// as long as it lives, which is a moment longer than a killed process.
-pub(super) fn lock(backing: &File, name: &str) -> Result<()> {
+pub fn lock(backing: &File, name: &str) -> Result<()> {
     let identity = backing.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
     let is_attached = || loop_backings().any(|metadata| (metadata.dev(), metadata.ino()) == identity);
     if interrupt::outwait(|| !matches!(backing.try_lock(), Err(TryLockError::WouldBlock)) && !is_attached())? {
