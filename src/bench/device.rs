@@ -113,21 +113,27 @@ pub fn direct_is_ignored(file: &File, alignment: u64) -> bool {
 }
 
 /// The bytes that this process has moved from and to storage, by the kernel's count.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Traffic {
     pub read: u64,
     pub written: u64,
+    /// What its reads returned, from wherever.
+    pub asked: u64,
 }
 
 impl Traffic {
     pub fn so_far() -> Option<Self> {
         let counters = fs::read_to_string("/proc/self/io").ok()?;
         let counter = |name: &str| counters.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
-        Some(Self { read: counter("read_bytes:")?, written: counter("write_bytes:")? })
+        Some(Self { read: counter("read_bytes:")?, written: counter("write_bytes:")?, asked: counter("rchar:")? })
     }
 
     pub fn since(self, earlier: Self) -> Self {
-        Self { read: self.read.saturating_sub(earlier.read), written: self.written.saturating_sub(earlier.written) }
+        Self {
+            read: self.read.saturating_sub(earlier.read),
+            written: self.written.saturating_sub(earlier.written),
+            asked: self.asked.saturating_sub(earlier.asked),
+        }
     }
 }
 

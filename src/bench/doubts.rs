@@ -31,17 +31,16 @@ pub struct Findings {
 #[derive(Default)]
 pub struct Doubts {
     pub found: Warnings,
-    writes_uncounted: bool,
+    pub writes_uncounted: bool,
 }
 
 impl Doubts {
     pub fn judge_repeat(&mut self, read: u64, written: u64, traffic: Option<Traffic>, findings: &Findings) {
         let layout = &findings.layout;
-        let notable = |bytes| Some(layout.share(bytes)).filter(|&share| share >= NOTABLE_SHARE).map(format_percent);
         if findings.direct_ignored {
             self.found.add_once(Code::DirectIgnored, "the filesystem accepts O_DIRECT and uses its cache all the same");
         }
-        if let Some(share) = notable(layout.compressed) {
+        if let Some(share) = notable(layout, layout.compressed) {
             self.found.add_once(
                 Code::Compressed,
                 format!("{share} of the data is compressed, so the device moved less than the rate says"),
@@ -51,34 +50,8 @@ impl Doubts {
         if read == 0 {
             return;
         }
-        match traffic.map(|traffic| traffic.read as f64 / read as f64) {
-            None => self
-                .found
-                .add_once(Code::CacheUnchecked, "without /proc/self/io, reads from a cache cannot be told apart"),
-            Some(share) if share < LEAST_FROM_DEVICE * layout.share_on_device() - NOTABLE_SHARE => self.found.add_once(
-                Code::ReadsCached,
-                format!("the device supplied {} of the bytes read, and memory the rest", format_percent(share)),
-            ),
-            Some(_) => {}
-        }
-        if let Some(share) = notable(layout.unwritten) {
-            self.found.add_once(
-                Code::UnwrittenExtents,
-                format!(
-                    "{share} of the data is unwritten extents or holes, which read as zeros without the device; \
-                     `fsage age --materialize` gives an aged tree real data"
-                ),
-            );
-        }
-        if let Some(share) = notable(layout.hollow) {
-            self.found.add_once(
-                Code::ImageHoles,
-                format!(
-                    "{share} of the data lies in holes of the image file, or was left out of a metadata dump; \
-                     those reads return zeros and may reach no disk, so the rate is not a disk's"
-                ),
-            );
-        }
+        self.judge_reads(read, traffic, layout);
+        self.judge_data(layout);
         let Skipped { unreadable, first_unreadable, mounts } = &findings.skipped;
         if let Some(first) = first_unreadable {
             let count = format_count(*unreadable);
@@ -91,6 +64,41 @@ impl Doubts {
             self.found.add_once(
                 Code::MountsSkipped,
                 format!("left out other mounts and subvolumes ({} in all)", format_count(*mounts)),
+            );
+        }
+    }
+
+    pub fn judge_reads(&mut self, read: u64, traffic: Option<Traffic>, layout: &Layout) {
+        match traffic.map(|traffic| traffic.read as f64 / read as f64) {
+            None => self
+                .found
+                .add_once(Code::CacheUnchecked, "without /proc/self/io, reads from a cache cannot be told apart"),
+            Some(share) if share < LEAST_FROM_DEVICE * layout.share_on_device() - NOTABLE_SHARE => self.found.add_once(
+                Code::ReadsCached,
+                format!("the device supplied {} of the bytes read, and memory the rest", format_percent(share)),
+            ),
+            Some(_) => {}
+        }
+    }
+
+    /// `layout` is that of the files that were read.
+    pub fn judge_data(&mut self, layout: &Layout) {
+        if let Some(share) = notable(layout, layout.unwritten) {
+            self.found.add_once(
+                Code::UnwrittenExtents,
+                format!(
+                    "{share} of the data is unwritten extents or holes, which read as zeros without the device; \
+                     `fsage age --materialize` gives an aged tree real data"
+                ),
+            );
+        }
+        if let Some(share) = notable(layout, layout.hollow) {
+            self.found.add_once(
+                Code::ImageHoles,
+                format!(
+                    "{share} of the data lies in holes of the image file, or was left out of a metadata dump; \
+                     those reads return zeros and may reach no disk, so the rate is not a disk's"
+                ),
             );
         }
     }
@@ -140,6 +148,11 @@ impl Doubts {
             );
         }
     }
+}
+
+fn notable(layout: &Layout, bytes: u64) -> Option<String> {
+    let share = layout.share(bytes);
+    (share >= NOTABLE_SHARE).then(|| format_percent(share))
 }
 
 pub fn shortness(seconds: &[f64], advice: &str) -> Option<Warning> {

@@ -254,8 +254,11 @@ impl Total {
             *total += after - before;
         }
         let added = Traffic::so_far().zip(traffic_before).map(|(after, before)| after.since(before));
-        self.traffic = (self.traffic.zip(added))
-            .map(|(total, added)| Traffic { read: total.read + added.read, written: total.written + added.written });
+        self.traffic = (self.traffic.zip(added)).map(|(total, added)| Traffic {
+            read: total.read + added.read,
+            written: total.written + added.written,
+            ..total
+        });
         Ok(())
     }
 }

@@ -41,7 +41,7 @@ pub use options::{Options, Test};
 pub use result::{BenchBody, Interval, Repeat, SeekDistances, SeekPoint, Seeks, Stopped, TestResult};
 pub use seeks::SeekTally;
 use small::SmallFiles;
-pub use tracer::{Traced, Tracer};
+pub use tracer::Tracer;
 use tree::{Survey, Tree};
 pub use tree::{evict_tree, survey};
 

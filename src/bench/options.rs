@@ -50,6 +50,20 @@ impl Test {
         }
     }
 
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Write => "writes",
+            Self::Rewrite => "rewrites",
+            Self::Read => "reads",
+            Self::RandomRead => "random reads",
+            Self::RandomWrite => "random writes",
+            Self::StridedRead => "strided reads",
+            Self::Mixed => "mixed reads and writes",
+            Self::Files => "small-file writes",
+            Self::Tree => "reads of the tree",
+        }
+    }
+
     pub fn reads(self) -> bool {
         matches!(self, Self::Read | Self::RandomRead | Self::StridedRead | Self::Mixed | Self::Tree)
     }

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Test};
-use crate::base::units::{GIB, MIB, format_bytes};
+use super::{Model, Options, Test};
+use crate::base::units::{GIB, MIB};
 use crate::result::Code;
+use crate::result::difference::{Repeats, TestId};
+use crate::result::figures::{MIB_PER_S, MODELLED_MIB_PER_S};
 use crate::result::latency::Latencies;
 use crate::stats::summary::{Summary, median};
 
@@ -160,12 +162,30 @@ impl Repeat {
 impl TestResult {
     /// Such as `read 1 GiB in 4 KiB blocks`.
     pub fn title(&self) -> String {
-        let (name, block) = (self.test.name(), format_bytes(self.block));
-        match self.size {
-            Some(size) if self.test == Test::Files => format!("{name} of {} in {block} blocks", format_bytes(size)),
-            Some(size) => format!("{name} {} in {block} blocks", format_bytes(size)),
-            None => format!("{name} in {block} blocks"),
+        self.id().title()
+    }
+
+    fn id(&self) -> TestId {
+        TestId { test: self.test.name().to_owned(), size: self.size, block: self.block }
+    }
+
+    /// Its rates by the clock, and on `model` if it has any.
+    pub fn rates(&self, model: Option<&Model>) -> Vec<Repeats> {
+        let fragments = self.fragments.iter().flatten().map(|&count| count as f64).collect();
+        let seeks = self.repeats.iter().filter_map(|repeat| Some(repeat.seeks? as f64)).collect();
+        let clock = Repeats {
+            test: Some(self.id()),
+            subject: format!("{} are", self.test.in_words()),
+            causes: vec![("fragments", fragments), ("seeks", seeks)],
+            ..Repeats::new(&MIB_PER_S, &self.title(), self.mib_per_s.clone(), &self.warnings)
+        };
+        let values: Vec<f64> = self.modelled_mib_per_s.iter().flatten().copied().collect();
+        if values.is_empty() {
+            return vec![clock];
         }
+        let modelled =
+            Repeats { figure: &MODELLED_MIB_PER_S, model: Some(Model::name(model)), values, ..clock.clone() };
+        vec![clock, modelled]
     }
 
     pub fn is_same_test(&self, other: &Self) -> bool {

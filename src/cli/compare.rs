@@ -4,30 +4,39 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::output::OutputArgs;
+use super::output::{Format, OutputArgs};
 use super::table::{csv, csv_cell, table};
+use super::terminal::say;
+use crate::age::Condition;
 use crate::base::error::Exit;
 use crate::base::text::{csv_text, printable};
 use crate::base::units::{Unit, or_unknown};
-use crate::compare::{self, CompareBody, Comparison, Input, Kind, SideBySide};
+use crate::compare::{self, Check, CompareBody, Input, Kind, SideBySide};
 use crate::result::RunResult;
+use crate::result::difference::Comparison;
 
 const EXAMPLES: &str = "\
 Examples:
   fsage compare fresh.json aged.json
   fsage compare aged.json defragmented.json copied.json --format csv
-  fsage compare ior-before.json ior-after.json";
+  fsage compare ior-before.json ior-after.json
+  fsage compare old.json new.json --fail-if 'free.score>+5'
+  fsage compare old.json new.json --fail-if 'modelled_seconds>+10%'";
 
 /// Compare results of one kind, each against the first
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The baseline: a result of bench, frag or age, IOR's JSON summary, or fraggy's CSV
+    /// The baseline: a result of bench, time, frag or age; the JSON of IOR, fio or hyperfine; fraggy's CSV; or a column of seconds
     baseline: PathBuf,
 
     /// The results to compare with it
     #[arg(value_name = "OTHER", required = true)]
     others: Vec<PathBuf>,
+
+    /// Exit with 1 if another result meets this, or lacks the figure; +5 and +10% are from the baseline (may be repeated)
+    #[arg(long, value_name = "CONDITION", value_parser = |text: &str| Condition::parse_any(text, true))]
+    fail_if: Vec<Condition>,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -37,12 +46,20 @@ pub fn run(args: Args) -> Result<Exit> {
     let paths: Vec<&Path> = std::iter::once(&args.baseline).chain(&args.others).map(PathBuf::as_path).collect();
     args.output.check(&[], &paths)?;
     super::outputs::check_not_input("--out", args.output.out.as_deref(), |out| Input::read_all(&[out]).is_ok())?;
-    let mut result = compare::compare(&Input::read_all(&paths)?)?;
+    let mut result = compare::compare(&Input::read_all(&paths)?, &args.fail_if)?;
     args.output.emit(&mut result, text, |result| match result.body.kind {
-        Kind::Bench => comparisons_csv(&result.body.comparisons),
+        Kind::Bench | Kind::Time => comparisons_csv(&result.body),
         Kind::Frag | Kind::Age => figures_csv(&result.body),
     })?;
-    Ok(Exit::Done)
+    let failures: Vec<&Check> = result.body.checks.iter().filter(|check| check.failed).collect();
+    if args.output.format != Format::Text {
+        failures.iter().for_each(|check| say(&check_line(check)));
+    }
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::Failed })
+}
+
+fn check_line(check: &Check) -> String {
+    printable(&format!("{} {}: {}", if check.failed { "FAILED" } else { "passed" }, check.condition, check.sentence))
 }
 
 fn text(result: &RunResult<CompareBody>) -> String {
@@ -52,6 +69,7 @@ fn text(result: &RunResult<CompareBody>) -> String {
     let (latencies, figures) = body.figures.iter().partition(|row| row.figure.unit == Unit::Nanoseconds);
     parts.push(figures_table("", figures, &body.options.results));
     parts.push(figures_table("latency", latencies, &body.options.results));
+    parts.push(body.checks.iter().map(|check| check_line(check) + "\n").collect());
     parts.retain(|part: &String| !part.is_empty());
     parts.join("\n")
 }
@@ -68,9 +86,9 @@ fn p_value(p: Option<f64>) -> String {
 fn comparisons_table(comparisons: &[Comparison]) -> String {
     let rows = comparisons.iter().map(|comparison| {
         let difference = &comparison.difference;
-        let [old, new] = difference.median_mib_per_s.map(|rate| or_unknown(rate, |rate| Unit::MibPerS.format(rate)));
+        let [old, new] = comparison.medians_in_words();
         vec![
-            comparison.title(),
+            comparison.name(),
             old,
             new,
             or_unknown(difference.ratio, |ratio| format!("{ratio:.2}")),
@@ -100,23 +118,28 @@ fn figures_table(corner: &str, figures: Vec<&SideBySide>, names: &[String]) -> S
     table(&header, 1, rows)
 }
 
-fn comparisons_csv(comparisons: &[Comparison]) -> Result<String> {
-    const HEADER: &str = "baseline,other,test,size,block,baseline_repeats,other_repeats,baseline_median_mib_per_s,\
-        other_median_mib_per_s,ratio,ratio_ci95_low,ratio_ci95_high,mann_whitney_p,wilcoxon_p,baseline_shapiro_p,\
-        other_shapiro_p,verdict";
-    let rows = comparisons.iter().map(|Comparison { baseline, other, test, size, block, difference, .. }| {
-        let mut row =
-            vec![csv_text(baseline), csv_text(other), test.name().to_owned(), csv_cell(*size), block.to_string()];
+fn comparisons_csv(body: &CompareBody) -> Result<String> {
+    let (what, unit) = if body.kind == Kind::Bench { ("test,size,block,", "_mib_per_s") } else { ("", "") };
+    let header = format!(
+        "baseline,other,{what}baseline_repeats,other_repeats,baseline_median{unit},other_median{unit},ratio,\
+         ratio_ci95_low,ratio_ci95_high,mann_whitney_p,wilcoxon_p,baseline_shapiro_p,other_shapiro_p,verdict,figure"
+    );
+    let rows = body.comparisons.iter().map(|Comparison { baseline, other, test, figure, difference, .. }| {
+        let mut row = vec![csv_text(baseline), csv_text(other)];
+        if let Some(test) = test {
+            row.extend([test.test.clone(), csv_cell(test.size), test.block.to_string()]);
+        }
         row.extend(difference.repeats.map(|count| count.to_string()));
-        row.extend(difference.median_mib_per_s.map(csv_cell));
+        row.extend(difference.medians().map(csv_cell));
         row.push(csv_cell(difference.ratio));
         row.extend([0, 1].map(|end| csv_cell(difference.ratio_ci95.map(|ends| ends[end]))));
         row.extend([difference.mann_whitney_p, difference.wilcoxon_p].map(csv_cell));
         row.extend(difference.shapiro_p.map(csv_cell));
         row.push(csv_cell(serde_json::json!(difference.verdict).as_str()));
+        row.push(figure.clone());
         row
     });
-    csv(&HEADER.split(',').collect::<Vec<_>>(), rows)
+    csv(&header.split(',').collect::<Vec<_>>(), rows)
 }
 
 fn figures_csv(body: &CompareBody) -> Result<String> {

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::table::{csv, csv_cell};
 use crate::base::error::Exit;
-use crate::base::text::show;
+use crate::base::outfile::replace;
+use crate::base::text::{csv_text, show};
+use crate::report::{Cell, Chart};
 
 const EXAMPLES: &str = "\
 Results with the same --label describe one state, and share a row. Each state is compared with the
@@ -13,7 +16,8 @@ first; with labels such as 'ext4 / aged', with the first of its group.
 
 Examples:
   fsage report age.json frag.json -o report.html
-  fsage report fresh.json aged.json defragmented.json -o report.html --title 'Does e4defrag help?'";
+  fsage report fresh.json aged.json defragmented.json -o report.html --title 'Does e4defrag help?'
+  fsage report out/*/*.json --figures figures";
 
 /// Turn saved results into one self-contained HTML page
 #[derive(clap::Args)]
@@ -24,11 +28,15 @@ pub struct Args {
     results: Vec<PathBuf>,
 
     /// The page to write
-    #[arg(short, long, value_name = "FILE.html", alias = "output")]
-    out: PathBuf,
+    #[arg(short, long, value_name = "FILE.html", alias = "output", required_unless_present = "figures")]
+    out: Option<PathBuf>,
+
+    /// Write each chart into this folder as an SVG of its own, with its data as CSV
+    #[arg(long, value_name = "DIR")]
+    figures: Option<PathBuf>,
 
     /// The page's heading
-    #[arg(long, value_name = "TEXT", default_value = "fsage report", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT", default_value = "fsage report", requires = "out", allow_hyphen_values = true)]
     title: String,
 
     /// No notes on stderr
@@ -37,26 +45,55 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    if args
-        .out
-        .extension()
-        .is_some_and(|found| ["svg", "png", "pdf"].iter().any(|kind| found.eq_ignore_ascii_case(kind)))
-    {
-        refuse!("-o {}: the report is an HTML page. --figures DIR writes its charts as SVG", show(&args.out));
+    let out = args.out.as_deref();
+    let is_picture = |out: &&Path| {
+        out.extension().is_some_and(|found| ["svg", "png", "pdf"].iter().any(|kind| found.eq_ignore_ascii_case(kind)))
+    };
+    if let Some(out) = out.filter(is_picture) {
+        refuse!("-o {}: the report is an HTML page. --figures DIR writes its charts as SVG", show(out));
     }
     let paths: Vec<&Path> = args.results.iter().map(PathBuf::as_path).collect();
-    super::outputs::check_all(&[("-o", Some(&args.out))], &paths)?;
-    super::outputs::check_not_input("-o", Some(&args.out), |out| crate::compare::read(out).is_ok())?;
+    super::outputs::check_all(&[("-o", out)], &paths)?;
+    super::outputs::check_not_input("-o", out, |out| crate::compare::read(out).is_ok())?;
     let name = |path: &Path| {
         let is_unique = paths.iter().filter(|other| other.file_name() == path.file_name()).count() == 1;
         if is_unique { show(path.file_name().unwrap_or(path.as_os_str())) } else { show(path) }
     };
     let results = paths.iter().map(|path| Ok((name(path), crate::compare::read(path)?))).collect::<Result<Vec<_>>>()?;
-    let page = crate::report::page(&args.title, &results, None)?;
+    let report = crate::report::make(&args.title, &results, None)?;
     crate::base::interrupt::check()?;
-    crate::base::outfile::replace(&args.out, page.as_bytes())?;
+    let mut written = Vec::new();
+    if let Some(folder) = &args.figures {
+        let taken: Vec<&Path> = paths.iter().copied().chain(out).collect();
+        write_figures(folder, &report.charts, &taken)?;
+        written.push(format!("wrote {} charts into {}", report.charts.len(), show(folder)));
+    }
+    if let Some(out) = out {
+        replace(out, report.page.as_bytes())?;
+        written.push(format!("wrote {}", show(out)));
+    }
     if !args.quiet {
-        super::terminal::say(&format!("wrote {}", show(&args.out)));
+        super::terminal::say(&written.join("\n"));
     }
     Ok(Exit::Done)
+}
+
+/// Refuses, before it writes any, a file that would replace one of `taken`.
+pub fn write_figures(folder: &Path, charts: &[Chart], taken: &[&Path]) -> Result<()> {
+    let mut files: Vec<(PathBuf, String)> = Vec::new();
+    for (number, chart) in (1..).zip(charts) {
+        let name = format!("{number:02}-{}", crate::study::slug(&format!("{:.60}", chart.title)));
+        let cell = |cell: &Cell| match cell {
+            Cell::Text(text) => csv_text(text),
+            Cell::Number(number) => csv_cell(*number),
+        };
+        let header: Vec<&str> = chart.columns.iter().map(String::as_str).collect();
+        let table = csv(&header, chart.rows.iter().map(|row| row.iter().map(cell).collect()))?;
+        files.extend([(folder.join(format!("{name}.svg")), chart.svg()), (folder.join(format!("{name}.csv")), table)]);
+    }
+    std::fs::create_dir_all(folder).map_err(|error| bad_input!("--figures {}: {error}", show(folder)))?;
+    let outputs: Vec<(&str, Option<&Path>)> =
+        files.iter().map(|(path, _)| ("--figures", Some(path.as_path()))).collect();
+    super::outputs::check_all(&outputs, taken)?;
+    files.iter().try_for_each(|(path, text)| replace(path, text.as_bytes()))
 }

@@ -32,11 +32,14 @@ fn row(sheet: &mut Sheet<2>, line: &str) -> Result<Option<[u64; 2]>, String> {
     Ok(Some([fragments?, amount?]))
 }
 
-pub fn read(name: &str, text: &str) -> Result<Saved> {
+/// `None` if no line is the table's header.
+pub fn read(name: &str, text: &str) -> Option<Result<Saved>> {
     let mut lines = (1..).zip(text.lines());
-    let Some(mut sheet) = lines.find_map(|(_, line)| Sheet::from_header(line.as_bytes(), COLUMNS)) else {
-        refuse!("{name} is not an fsage result, an IOR summary in JSON, or a table with the header fragments,amount");
-    };
+    let sheet = lines.find_map(|(_, line)| Sheet::from_header(line.as_bytes(), COLUMNS))?;
+    Some(read_rows(name, sheet, lines))
+}
+
+fn read_rows<'a>(name: &str, mut sheet: Sheet<2>, lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Saved> {
     let mut rows = Vec::new();
     for (number, line) in lines {
         rows.extend(row(&mut sheet, line).map_err(|cause| bad_input!("{name}, line {number}: {cause}"))?);

@@ -1,22 +1,26 @@
 //! One side of a comparison, from whichever program wrote it.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::Result;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{fraggy, ior};
+use super::{fio, fraggy, ior, seconds};
 use crate::base::text::show;
-use crate::bench::{BenchBody, TestResult};
+use crate::bench::{BenchBody, Model, TestResult};
+use crate::result::difference::Repeats;
 use crate::result::{Env, Saved, Values, Warnings, figures};
+use crate::time::{self, TimeBody};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Bench,
+    Time,
     Frag,
     /// Also `replay` and `merge`.
     Age,
@@ -26,6 +30,7 @@ impl Kind {
     pub fn of(saved: &Saved) -> Option<Self> {
         match saved.command.as_str() {
             "bench" => Some(Self::Bench),
+            "time" => Some(Self::Time),
             "frag" => Some(Self::Frag),
             "age" | "replay" | "merge" => Some(Self::Age),
             _ => None,
@@ -37,7 +42,7 @@ impl Kind {
 pub struct Input {
     pub name: String,
     pub label: Option<String>,
-    /// `fsage`, `IOR` or `fraggy`.
+    /// `fsage`, or the one whose output this was.
     pub program: &'static str,
     pub kind: Kind,
     pub env: Env,
@@ -45,7 +50,11 @@ pub struct Input {
     pub digest: Option<String>,
     pub warnings: Warnings,
     pub tests: Vec<TestResult>,
+    /// By target. A benchmark has one, with no label.
+    pub timed: Vec<(String, Vec<Repeats>)>,
+    pub model: Option<Model>,
     pub figures: Values,
+    pub json: Rc<Value>,
     /// How many files the layout is of, if that is not all.
     pub files_sampled: Option<u64>,
 }
@@ -54,8 +63,16 @@ pub struct Input {
 pub fn read(path: &Path) -> Result<Saved> {
     Saved::read_with(path, |text, name| match ior::find_summary(text) {
         Some(json) => ior::read(name, json),
-        None if text.trim_start().starts_with(['{', '[']) => Saved::parse(text, name),
-        None => fraggy::read(name, text),
+        None if time::fio::is_in(text) => fio::read(name, text),
+        None if text.trim_start().starts_with(['{', '[']) => {
+            seconds::read_hyperfine(name, text).unwrap_or_else(|| Saved::parse(text, name))
+        }
+        None => fraggy::read(name, text).or_else(|| seconds::read_table(name, text)).unwrap_or_else(|| {
+            refuse!(
+                "{name} is not an fsage result, the JSON of IOR, fio or hyperfine, or a table with the header \
+                 fragments,amount or a column called seconds"
+            )
+        }),
     })
 }
 
@@ -76,16 +93,30 @@ impl Input {
 
     pub fn from_saved(name: &str, saved: &Saved) -> Result<Self> {
         let Some(kind) = Kind::of(saved) else {
-            refuse!("{name} is a {} result: only those of bench, frag and age can be compared", saved.command)
+            refuse!("{name} is a {} result: only those of bench, time, frag and age can be compared", saved.command)
         };
         let (result, json) = (saved.decode::<IgnoredAny>()?, &saved.json);
         let (mut values, tests) = match kind {
             Kind::Bench => (Values::new(), tests_of(saved)?),
+            Kind::Time => (Values::new(), Vec::new()),
             Kind::Frag => (figures::of_scan(json), Vec::new()),
             Kind::Age => (figures::of_run(json), Vec::new()),
         };
         values.extend(figures::of_latencies(&result.latency));
-        if tests.is_empty() && (kind == Kind::Bench || values.is_empty()) {
+        let model = Model::deserialize(&json["options"]["disk"]).ok();
+        let mut timed = Vec::new();
+        if !tests.is_empty() {
+            timed.push((String::new(), tests.iter().flat_map(|test| test.rates(model.as_ref())).collect()));
+        }
+        if kind == Kind::Time {
+            for target in saved.decode::<TimeBody>()?.body.targets.iter().filter(|target| !target.seconds.is_empty()) {
+                if target.seconds.iter().chain(target.modelled_seconds.iter().flatten()).any(|&seconds| seconds < 0.0) {
+                    refuse!("{name} is damaged: a time of {} is below zero", target.label);
+                }
+                timed.push((target.label.clone(), target.repeats(TimeBody::COMMAND, model.as_ref())));
+            }
+        }
+        if timed.is_empty() && (matches!(kind, Kind::Bench | Kind::Time) || values.is_empty()) {
             refuse!("{name} holds no measurements");
         }
         for test in &tests {
@@ -99,11 +130,14 @@ impl Input {
             program: saved.program,
             kind,
             env: result.env,
-            options: json.get(ior::PARAMETERS).unwrap_or(&json["options"]).clone(),
+            options: json.get(ior::PARAMETERS).or(json.get(fio::OPTIONS)).unwrap_or(&json["options"]).clone(),
             digest: json["digest"].as_str().map(str::to_owned),
             warnings: result.warnings,
             tests,
+            timed,
+            model,
             figures: values,
+            json: Rc::new(json.clone()),
             files_sampled: figures::files_sampled(
                 &figures::final_layout(json)["files"],
                 json["live_files"].as_u64().unwrap_or(0),

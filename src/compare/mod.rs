@@ -2,29 +2,37 @@
 
 mod changes;
 mod doubts;
+mod fio;
 mod fraggy;
+mod gate;
 mod input;
 mod ior;
-mod throughput;
+mod seconds;
+mod timed;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::age::Condition;
+use crate::result::difference::Comparison;
 use crate::result::{Env, RunResult, Saved, Warnings};
 pub use changes::{SideBySide, layout_changes};
+pub use gate::Check;
 pub use input::{Input, Kind, read, tests_of};
-pub use throughput::{Comparison, Difference, Verdict};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CompareBody {
     pub options: Options,
     pub kind: Kind,
-    /// For `bench`: each test of each result against the first result's.
+    /// For `bench` and `time`: each timed figure of each result against the first result's.
     pub comparisons: Vec<Comparison>,
     /// Side by side, in the order of `options.results`.
     pub figures: Vec<SideBySide>,
     /// The outcome in plain sentences.
     pub findings: Vec<String>,
+    /// Of `--fail-if`.
+    #[serde(default)]
+    pub checks: Vec<Check>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,14 +44,15 @@ pub struct Options {
 /// Compares saved results, each given with its name.
 pub fn of_saved<'a>(results: impl IntoIterator<Item = &'a (String, Saved)>) -> Result<RunResult<CompareBody>> {
     let inputs = results.into_iter().map(|(name, saved)| Input::from_saved(name, saved));
-    compare(&inputs.collect::<Result<Vec<_>>>()?)
+    compare(&inputs.collect::<Result<Vec<_>>>()?, &[])
 }
 
-pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
+pub fn compare(inputs: &[Input], fail_if: &[Condition]) -> Result<RunResult<CompareBody>> {
     let Some((baseline, others @ [_, ..])) = inputs.split_first() else {
         refuse!("a comparison needs at least two results");
     };
     let (mut comparisons, mut findings, mut warnings) = (Vec::new(), Vec::new(), Warnings::default());
+    let mut checks = Vec::new();
     for other in others {
         if other.kind != baseline.kind {
             let (first, second) = (baseline.kind, other.kind);
@@ -53,14 +62,14 @@ pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
                 other.name
             );
         }
-        let against = format!("{} against {}", other.name, baseline.name);
-        if baseline.kind == Kind::Bench {
-            let matched = throughput::compare(baseline, other, &mut warnings)?;
-            findings.extend(matched.iter().map(|one| format!("{against}, {}: {}.", one.title(), one.sentence)));
+        if !baseline.timed.is_empty() {
+            let matched = timed::compare(baseline, other, &mut warnings)?;
+            findings.extend(matched.iter().map(finding));
             comparisons.extend(matched);
         } else if let Some(changes) = layout_changes(&baseline.figures, &other.figures) {
-            findings.push(format!("{against}: {changes}."));
+            findings.push(format!("{} against {}: {changes}.", other.name, baseline.name));
         }
+        checks.extend(fail_if.iter().flat_map(|condition| gate::check(condition, baseline, other)));
         doubts::between(baseline, other, &mut warnings);
     }
     for input in inputs {
@@ -72,6 +81,12 @@ pub fn compare(inputs: &[Input]) -> Result<RunResult<CompareBody>> {
         comparisons,
         figures: changes::side_by_side(inputs),
         findings,
+        checks,
     };
     Ok(RunResult { warnings, ..RunResult::new("compare", Env::of_machine(), body) })
+}
+
+fn finding(one: &Comparison) -> String {
+    let test = one.test.as_ref().map(|test| format!(", {}", test.title())).unwrap_or_default();
+    format!("{} against {}{test}: {}.", one.other, one.baseline, one.sentence)
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use maud::Markup;
 
-use super::chart::{Axis, Mark, Series, Style, heat_map, label, plot};
+use super::chart::{Axis, Chart, Mark, Series, Style, heat_map, label, plot};
 use super::layout::{powers_of, share_at, size_axis};
 use super::subjects::{Moment, Subject};
 use crate::age::{Round, Sample};
@@ -43,7 +42,7 @@ impl Along {
         y: &Axis,
         mark: Mark,
         value: impl Fn(Moment<'_>) -> Option<f64>,
-    ) -> Option<Markup> {
+    ) -> Option<Chart> {
         let place = |sample: &Sample| match self {
             Self::Time => sample.seconds,
             Self::Churn => sample.churn_bytes as f64,
@@ -60,7 +59,7 @@ impl Along {
     }
 }
 
-pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
+pub fn charts(subjects: &[&Subject]) -> Vec<Chart> {
     let mut charts = Vec::new();
     for (key, title, along, mark) in [
         (FILL, "Fill over time", Along::Time, Mark::Line),
@@ -79,6 +78,11 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
             |moment: Moment<'_>| moment.sample.bench.as_ref()?.iter().find(|test| test.title() == title)?.median();
         let y = Axis::linear("throughput, MiB/s", Unit::MibPerS);
         charts.push(Along::Churn.chart(subjects, &format!("As it ages: {title}"), &y, Mark::Smoothed, rate));
+        let modelled = |moment: Moment<'_>| {
+            *moment.sample.bench.as_ref()?.iter().find(|test| test.title() == title)?.modelled_mib_per_s.first()?
+        };
+        let (title, y) = (format!("As it ages, modelled: {title}"), Axis::linear("modelled MiB/s", Unit::MibPerS));
+        charts.push(Along::Churn.chart(subjects, &title, &y, Mark::Smoothed, modelled));
     }
     charts.push(write_cost(subjects));
     for operation in costliest_operations(subjects) {
@@ -118,7 +122,7 @@ fn costliest_operations<'a>(subjects: &[&'a Subject]) -> Vec<&'a str> {
     operations
 }
 
-fn write_cost(subjects: &[&Subject]) -> Option<Markup> {
+fn write_cost(subjects: &[&Subject]) -> Option<Chart> {
     let series = subjects.iter().filter_map(|subject| {
         let rates = Round::write_rates(&subject.aging()?.history.rounds);
         Some(subject.series(Mark::Smoothed, rates.into_iter().map(|(mark, rate)| (mark as f64, 1024.0 / rate))))
@@ -128,7 +132,7 @@ fn write_cost(subjects: &[&Subject]) -> Option<Markup> {
 }
 
 /// A heat map for each subject, all with the same rows.
-fn free_space_over_time(subjects: &[&Subject]) -> Vec<Option<Markup>> {
+fn free_space_over_time(subjects: &[&Subject]) -> Vec<Option<Chart>> {
     let sampled = subjects.iter().flat_map(|subject| subject.samples()).filter_map(|sample| sample.free.as_ref());
     let Some(powers) = powers_of(sampled.flat_map(|free| &free.histogram)) else { return Vec::new() };
     let chart = |subject: &&Subject| {
@@ -151,7 +155,7 @@ fn against_profile<'a>(
     name: &str,
     axis_title: &str,
     unit: Unit,
-) -> Vec<Option<Markup>> {
+) -> Vec<Option<Chart>> {
     let rows_of = |subject: &'a Subject| {
         let Histograms { size, depth, age } = subject.aging()?.histograms.as_ref()?;
         Some([size, depth, age][which])

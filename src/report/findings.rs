@@ -3,12 +3,15 @@
 use itertools::Itertools;
 
 use super::chart::number;
+use super::ratios::headline;
 use super::subjects::{Collection, Subject};
 use crate::age::Stopped;
 use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
-use crate::compare::{self, Comparison, Input, Kind};
+use crate::compare::{self, Input, Kind};
+use crate::result::difference::{Comparison, Repeats};
 use crate::result::figures::{FILL, SECONDS};
 use crate::result::{Code, Warnings};
+use crate::stats::summary::median;
 
 /// Tests named in one sentence.
 const MOST_NAMED: usize = 4;
@@ -17,6 +20,7 @@ const MOST_NAMED: usize = 4;
 pub struct Findings {
     /// Differences first, then each result by itself.
     pub sentences: Vec<String>,
+    pub comparisons: Vec<Comparison>,
     /// Reasons to doubt the comparisons.
     pub doubts: Warnings,
 }
@@ -24,8 +28,8 @@ pub struct Findings {
 impl Findings {
     pub fn of(all: &Collection) -> Self {
         let mut findings = Self::default();
-        for group in all.groups() {
-            for kind in [Kind::Bench, Kind::Frag, Kind::Age] {
+        for kind in [Kind::Time, Kind::Bench, Kind::Frag, Kind::Age] {
+            for group in all.groups() {
                 let mut inputs = group.iter().filter_map(|subject| Some((subject, subject.input(kind)?)));
                 let Some((first, baseline)) = inputs.next() else { continue };
                 for (subject, other) in inputs {
@@ -39,12 +43,14 @@ impl Findings {
         }
         let is_on_page = |name: &String| all.subjects.iter().any(|subject| subject.name == *name);
         let news = all.comparisons.iter().filter(|(_, saved)| !saved.body.options.results.iter().all(is_on_page));
-        findings.sentences.extend(news.flat_map(|(_, saved)| saved.body.findings.iter().cloned()));
+        for (_, saved) in news {
+            findings.sentences.extend(saved.body.findings.iter().cloned());
+            findings.comparisons.extend(saved.body.comparisons.iter().cloned());
+        }
         for subject in &all.subjects {
-            let is_compared = all
-                .subjects
-                .iter()
-                .any(|other| other.name != subject.name && other.group == subject.group && !other.tests().is_empty());
+            let is_compared = all.subjects.iter().any(|other| {
+                other.name != subject.name && other.group == subject.group && other.timed().next().is_some()
+            });
             let own = [
                 about_aging(subject),
                 about_layout(subject),
@@ -57,7 +63,7 @@ impl Findings {
     }
 
     fn compare(&mut self, baseline: &Input, other: &Input) -> Vec<String> {
-        let result = match compare::compare(&[baseline.clone(), other.clone()]) {
+        let result = match compare::compare(&[baseline.clone(), other.clone()], &[]) {
             Ok(result) => result,
             Err(error) => {
                 self.doubts.add(Code::TestsUnmatched, error.to_string());
@@ -66,24 +72,27 @@ impl Findings {
         };
         // The page lists each result's own warnings itself.
         self.doubts.extend(result.warnings.without(&Code::ResultHasWarnings));
-        if baseline.kind != Kind::Bench {
+        if baseline.timed.is_empty() {
             return result.body.findings;
         }
-        let codes = baseline
-            .tests
-            .iter()
-            .chain(&other.tests)
-            .flat_map(|test| test.warnings.iter().cloned())
-            .unique()
-            .collect_vec();
-        let caution = if codes.is_empty() { String::new() } else { format!(" Warnings: {}.", codes.iter().join(", ")) };
-        vec![format!("{} against {}: {}.{caution}", other.name, baseline.name, outcome(&result.body.comparisons))]
+        let timed = baseline.timed.iter().chain(&other.timed).flat_map(|(_, all)| all);
+        let codes = timed.flat_map(|repeats| &repeats.warnings).unique().join(", ");
+        let caution = if codes.is_empty() { codes } else { format!(" Warnings: {codes}.") };
+        let all = result.body.comparisons.iter().collect_vec();
+        let sentence = match headline(&all) {
+            Some((text, rest)) if rest.is_empty() => text,
+            Some((text, rest)) => format!("{text} Besides, {}.", outcome(&rest)),
+            None => format!("{} against {}: {}.", other.name, baseline.name, outcome(&all)),
+        };
+        self.comparisons.extend(result.body.comparisons);
+        vec![sentence + &caution]
     }
 }
 
 /// The differences that were shown, largest first, and how many tests showed none.
-fn outcome(comparisons: &[Comparison]) -> String {
-    let (mut shown, unshown): (Vec<_>, Vec<_>) = comparisons.iter().partition(|one| one.difference.claim().is_some());
+fn outcome(comparisons: &[&Comparison]) -> String {
+    let (mut shown, unshown): (Vec<&Comparison>, Vec<_>) =
+        comparisons.iter().partition(|one| one.difference.claim().is_some());
     let size = |one: &Comparison| one.difference.ratio.map_or(0.0, |ratio| ratio.ln().abs());
     shown.sort_by(|a, b| size(b).total_cmp(&size(a)));
     let mut parts = some_of(shown.iter().map(|one| format!("{} ({})", one.sentence, one.title())).collect());
@@ -107,6 +116,10 @@ fn some_of(mut parts: Vec<String>) -> Vec<String> {
 }
 
 fn about_throughput(subject: &Subject) -> Option<String> {
+    if subject.input(Kind::Time).is_some() {
+        let median = |one: &Repeats| format!("{} {}", or_unknown(median(&one.values), number), one.figure.title);
+        return Some(format!("the median is {}.", subject.timed().map(median).join("; ")));
+    }
     subject.bench.as_ref()?;
     let medians =
         subject.tests().iter().map(|test| format!("{} MiB/s for {}", or_unknown(test.median(), number), test.title()));

@@ -1,9 +1,9 @@
 //! Charts of how files and free space lie.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{Markup, html};
+use maud::html;
 
-use super::chart::{Axis, Mark, figure, plot, swatch};
+use super::chart::{Axis, Cell, Chart, Mark, WIDTH, plot, swatch};
 use super::subjects::Subject;
 use crate::base::units::{Unit, format_bytes};
 use crate::frag::{Bucket, FileSummary, group_name};
@@ -13,7 +13,7 @@ const MOST_BARS: usize = 4;
 /// With fewer groups than this, a tree of whole files would be one bar as wide as the chart.
 const FEWEST_GROUPS: usize = 4;
 
-pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
+pub fn charts(subjects: &[&Subject]) -> Vec<Chart> {
     let overlaid = [
         fragments_a_file(subjects),
         sizes(subjects, "Fragment sizes", "share of the files' bytes", |subject| {
@@ -25,7 +25,7 @@ pub fn charts(subjects: &[&Subject]) -> Vec<Markup> {
     overlaid.into_iter().chain(subjects.iter().map(|subject| disk_map(subject))).flatten().collect()
 }
 
-fn fragments_a_file(subjects: &[&Subject]) -> Option<Markup> {
+fn fragments_a_file(subjects: &[&Subject]) -> Option<Chart> {
     let groups = |subject: &Subject| subject.files().map(FileSummary::fragment_groups).unwrap_or_default();
     let names = (0..subjects.iter().map(|subject| groups(subject).len()).max()?.max(FEWEST_GROUPS)).map(group_name);
     let series = subjects.iter().map(|subject| {
@@ -50,7 +50,7 @@ pub fn size_axis(title: &str, powers: std::ops::RangeInclusive<u32>) -> Axis {
     Axis::categories(title, powers.map(|power| format_bytes(1 << power)).collect())
 }
 
-fn sizes(subjects: &[&Subject], title: &str, share: &str, of: fn(&Subject) -> Option<&Vec<Bucket>>) -> Option<Markup> {
+fn sizes(subjects: &[&Subject], title: &str, share: &str, of: fn(&Subject) -> Option<&Vec<Bucket>>) -> Option<Chart> {
     let powers = powers_of(subjects.iter().filter_map(|subject| of(subject)).flatten())?;
     let series = subjects.iter().filter_map(|subject| {
         let buckets = of(subject).filter(|buckets| !buckets.is_empty())?;
@@ -66,7 +66,7 @@ fn sizes(subjects: &[&Subject], title: &str, share: &str, of: fn(&Subject) -> Op
     )
 }
 
-fn by_file_size(subjects: &[&Subject]) -> Option<Markup> {
+fn by_file_size(subjects: &[&Subject]) -> Option<Chart> {
     let classes = |subject: &Subject| subject.files().map(|files| files.size_classes.clone()).unwrap_or_default();
     let mut limits: Vec<u64> =
         subjects.iter().flat_map(|subject| classes(subject)).map(|class| class.max_bytes.unwrap_or(u64::MAX)).collect();
@@ -84,12 +84,26 @@ fn by_file_size(subjects: &[&Subject]) -> Option<Markup> {
     plot("Fragmentation by file size", "", &x, &y, series)
 }
 
-fn disk_map(subject: &Subject) -> Option<Markup> {
+fn disk_map(subject: &Subject) -> Option<Chart> {
     let map = subject.scan()?.map.as_ref()?;
-    let title = format!("Disk map: {}", subject.name);
-    let picture = html! {
-        img src={ "data:image/png;base64," (BASE64_STANDARD.encode(map.bare_png().ok()?)) } alt=(title);
-        ul.legend { @for (kind, name) in map.legend() { (swatch(&format!("#{}", crate::base::text::hex(&kind.colour())), name)) } }
-    };
-    Some(figure(&title, &format!("{}, left to right and then down.", format_bytes(map.bytes)), picture))
+    let (across, down) = (map.rows.first()?.len().max(1), map.rows.len());
+    let height = (WIDTH * down as f64 / across as f64).round().min(WIDTH);
+    let source = format!("data:image/png;base64,{}", BASE64_STANDARD.encode(map.bare_png().ok()?));
+    let key = |colour: [u8; 3]| swatch(&format!("#{}", crate::base::text::hex(&colour)));
+    let row = |(index, cells): (usize, &String)| vec![Cell::Number(Some(index as f64)), Cell::Text(cells.clone())];
+    Some(Chart {
+        title: format!("Disk map: {}", subject.name),
+        note: format!("{}, left to right and then down.", format_bytes(map.bytes)),
+        width: WIDTH,
+        height,
+        drawing: html! {
+            image href=(source) width=(WIDTH) height=(height) preserveAspectRatio="none" {}
+            rect.axis width=(WIDTH) height=(height) fill="none" {}
+        },
+        legend: map.legend().into_iter().map(|(kind, name)| (key(kind.colour()), name.to_owned())).collect(),
+        columns: ["row", "cells: . free; c contiguous; F fragmented; u unallocated; o other"]
+            .map(String::from)
+            .to_vec(),
+        rows: map.rows.iter().enumerate().map(row).collect(),
+    })
 }

@@ -5,6 +5,8 @@ mod chart;
 mod context;
 mod findings;
 mod layout;
+mod methods;
+mod ratios;
 mod subjects;
 mod tables;
 mod timing;
@@ -12,8 +14,11 @@ mod timing;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::result::difference::Comparison;
 use crate::result::{Figure, Saved, Values};
+pub use chart::{Cell, Chart};
 use findings::Findings;
+pub use ratios::headline;
 use subjects::{Collection, Subject};
 
 /// The browser itself then refuses any request, whatever a result holds.
@@ -28,21 +33,61 @@ pub struct Lead {
     pub columns: Vec<Figure>,
     /// Each with its label.
     pub rows: Vec<(String, Values)>,
+    pub comparisons: Vec<Comparison>,
+    pub reference: Vec<String>,
+    /// What repeats the study.
+    pub command: String,
+}
+
+pub struct Report {
+    pub page: String,
+    /// In the page's order.
+    pub charts: Vec<Chart>,
+}
+
+/// Keeps each chart that is put on the page.
+#[derive(Default)]
+struct Gallery(Vec<Chart>);
+
+impl Gallery {
+    fn show(&mut self, charts: impl IntoIterator<Item = Chart>) -> Markup {
+        let first = self.0.len();
+        self.0.extend(charts);
+        html! { div.charts { @for chart in &self.0[first..] { (chart) } } }
+    }
+
+    fn section(&mut self, title: &str, charts: Vec<Chart>) -> Markup {
+        html! { @if !charts.is_empty() { section { h2 { (title) } (self.show(charts)) } } }
+    }
+
+    /// The charts that overlay up to twelve subjects.
+    fn panel(&mut self, subjects: &[&Subject]) -> Markup {
+        html! {
+            (self.section("Layout", layout::charts(subjects)))
+            (self.section("Aging", aging::charts(subjects)))
+            (self.section("Rate and latency over time", timing::over_time(subjects)))
+            (self.section("Seeks and latency", timing::seeks_and_latency(subjects)))
+        }
+    }
 }
 
 /// Each result comes with a name, for when it has no label.
-pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Result<String> {
+pub fn make(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Result<Report> {
     let all = Collection::read(results)?;
     // A study has chosen its own baselines, and a second opinion could only contradict it.
     let findings = match lead {
-        Some(lead) => Findings { sentences: lead.findings.clone(), ..Findings::default() },
+        Some(lead) => {
+            Findings { sentences: lead.findings.clone(), comparisons: lead.comparisons.clone(), ..Findings::default() }
+        }
         None => Findings::of(&all),
     };
     let (in_view, folded) = findings.sentences.split_at(findings.sentences.len().min(FINDINGS_IN_VIEW));
     let warnings = context::warnings(&all, &findings.doubts);
     let everyone: Vec<&Subject> = all.subjects.iter().collect();
+    let mut gallery = Gallery::default();
     let body = html! {
         h1 { (title) }
+        (gallery.show(ratios::chart("Each state against its baseline", &findings.comparisons)))
         section #findings {
             h2 { "Findings" }
             ul.findings { @for sentence in in_view { li { (sentence) } } }
@@ -58,19 +103,20 @@ pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Re
             (lead.filter(|lead| !lead.rows.is_empty()).map_or_else(|| tables::overview(&all), tables::lead))
         }
         section #environment { h2 { "Environment" } (context::environment(&all)) }
+        section #methods { h2 { "Methods" } (methods::section(&all, lead.map(|lead| lead.command.as_str()))) }
         @if !warnings.is_empty() { section #warnings { h2 { "Warnings" } @for warning in &warnings { (warning) } } }
-        (section("Throughput", timing::throughput(&everyone)))
+        (gallery.section("Timings", timing::repeats(&everyone)))
         @for (name, comparison) in &all.comparisons {
             section {
                 h2 { "Comparison: " (name) }
                 (tables::comparison(&comparison.body))
-                (charts(timing::ratios(&comparison.body)))
+                (gallery.show(ratios::chart(&format!("Ratios: {name}"), &comparison.body.comparisons)))
             }
         }
         @match &all.panels()[..] {
-            [(_, subjects)] => (panel(subjects)),
+            [(_, subjects)] => (gallery.panel(subjects)),
             panels => @for (index, (name, subjects)) in panels.iter().enumerate() {
-                details.panel open[index == 0] { summary { "Charts: " (name) } (panel(subjects)) }
+                details.panel open[index == 0] { summary { "Charts: " (name) } (gallery.panel(subjects)) }
             },
         }
         footer { "Made by fsage " (env!("CARGO_PKG_VERSION")) "." }
@@ -84,27 +130,10 @@ pub fn page(title: &str, results: &[(String, Saved)], lead: Option<&Lead>) -> Re
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) }
                 link rel="icon" href="data:,";
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(include_str!("page.css"))) (PreEscaped(chart::CSS)) }
             }
             body { (body) }
         }
     };
-    Ok(page.into_string() + "\n")
-}
-
-/// The charts that overlay up to eight subjects.
-fn panel(subjects: &[&Subject]) -> Markup {
-    html! {
-        (section("Layout", layout::charts(subjects)))
-        (section("Aging", aging::charts(subjects)))
-        (section("Seeks and latency", timing::seeks_and_latency(subjects)))
-    }
-}
-
-fn section(title: &str, figures: Vec<Markup>) -> Markup {
-    html! { @if !figures.is_empty() { section { h2 { (title) } (charts(figures)) } } }
-}
-
-fn charts(figures: impl IntoIterator<Item = Markup>) -> Markup {
-    html! { div.charts { @for figure in figures { (figure) } } }
+    Ok(Report { page: page.into_string() + "\n", charts: gallery.0 })
 }

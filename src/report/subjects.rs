@@ -10,12 +10,19 @@ use crate::base::text::printable;
 use crate::bench::{BenchBody, TestResult};
 use crate::compare::{CompareBody, Input, Kind, tests_of};
 use crate::frag::{FileSummary, FreeSummary, Scan};
+use crate::result::difference::Repeats;
 use crate::result::latency::{Latencies, Recorder};
 use crate::result::{Code, RunResult, Saved, Values, figures};
+use crate::time::TimeBody;
 
 /// `ext4` of `ext4 / aged`, and empty for a label of one part.
 pub fn group_of(label: &str) -> &str {
     label.rsplit_once(" / ").map_or("", |(group, _)| group)
+}
+
+/// One of each figure that any of them has.
+pub fn timed_figures<'a>(subjects: impl Iterator<Item = &'a Subject>) -> Vec<&'a Repeats> {
+    subjects.flat_map(Subject::timed).unique_by(|one| (one.name(), &one.figure.key)).collect()
 }
 
 #[derive(Default)]
@@ -42,6 +49,18 @@ pub struct Moment<'a> {
 impl Subject {
     pub fn input(&self, kind: Kind) -> Option<&Input> {
         self.inputs.iter().find(|input| input.kind == kind)
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    pub fn timed(&self) -> impl Iterator<Item = &Repeats> {
+        self.inputs.iter().flat_map(|input| &input.timed).flat_map(|(_, all)| all)
+    }
+
+    pub fn repeats_of(&self, wanted: &Repeats) -> Option<&Repeats> {
+        self.timed().find(|one| one.is_same_figure(wanted))
     }
 
     /// A scan's, or else that at the end of the aging.
@@ -87,6 +106,7 @@ impl Subject {
             Kind::Age => self.age.as_ref().map(|result| &result.latency),
             Kind::Frag => self.frag.as_ref().map(|result| &result.latency),
             Kind::Bench => self.bench.as_ref().map(|result| &result.latency),
+            Kind::Time => None,
         }
     }
 
@@ -121,10 +141,11 @@ impl Collection {
                     continue;
                 }
                 other => refuse!(
-                    "{fallback} is a {other} result: a report shows those of age, replay, merge, frag, bench and compare"
+                    "{fallback} is a {other} result: a report shows those of age, replay, merge, frag, bench, time and compare"
                 ),
             };
             let name = match kind {
+                Some(Kind::Time) => all.add_targets(&label, saved).map(|()| label)?,
                 Some(kind) => all.add(&label, kind, saved)?,
                 None => {
                     all.comparisons.push((label.clone(), saved.decode()?));
@@ -137,25 +158,52 @@ impl Collection {
         Ok(all)
     }
 
-    /// Returns the subject's name, which is numbered if the label had a result of this kind already.
-    fn add(&mut self, label: &str, kind: Kind, saved: &Saved) -> Result<String> {
-        if kind == Kind::Bench && self.add_further_tests(label, saved)? {
-            return Ok(label.to_owned());
-        }
-        let is_taken = |name: &str| self.subjects.iter().any(|one| one.name == name && one.latencies(kind).is_some());
+    /// The subject's name is numbered if the label has a result of this kind already.
+    fn subject_for(&mut self, label: &str, kind: Kind) -> &mut Subject {
+        let has_kind = |one: &Subject| one.latencies(kind).is_some() || one.input(kind).is_some();
         let mut name = label.to_owned();
         for number in 2.. {
-            if !is_taken(&name) {
+            if !self.subjects.iter().any(|one| one.name == name && has_kind(one)) {
                 break;
             }
             name = format!("{label} ({number})");
         }
         let index = self.subjects.iter().position(|subject| subject.name == name).unwrap_or_else(|| {
-            let group = group_of(label).to_owned();
-            self.subjects.push(Subject { name: name.clone(), group, ..Subject::default() });
+            self.subjects.push(Subject { name, group: group_of(label).to_owned(), ..Subject::default() });
             self.subjects.len() - 1
         });
-        let subject = &mut self.subjects[index];
+        &mut self.subjects[index]
+    }
+
+    /// One target is the state that the label names. Several are a group, or a group for each unaged copy.
+    fn add_targets(&mut self, label: &str, saved: &Saved) -> Result<()> {
+        let whole = Input::from_saved(label, saved)?;
+        let mut targets = saved.decode::<TimeBody>()?.body.targets;
+        targets.retain(|target| !target.seconds.is_empty());
+        let mut group = label.to_owned();
+        for (index, (target, timed)) in targets.iter().zip(&whole.timed).enumerate() {
+            if target.unaged && index > 0 {
+                group = format!("{label}, {}", index + 1);
+            }
+            let name =
+                if targets.len() == 1 { group.clone() } else { format!("{group} / {}", printable(&target.label)) };
+            let subject = self.subject_for(&name, Kind::Time);
+            if targets.len() > 1 {
+                subject.group.clone_from(&group);
+            }
+            let env = target.env.clone().unwrap_or_else(|| whole.env.clone());
+            subject.inputs.push(Input { name: subject.name.clone(), timed: vec![timed.clone()], env, ..whole.clone() });
+        }
+        Ok(())
+    }
+
+    /// Returns the subject's name.
+    fn add(&mut self, label: &str, kind: Kind, saved: &Saved) -> Result<String> {
+        if kind == Kind::Bench && self.add_further_tests(label, saved)? {
+            return Ok(label.to_owned());
+        }
+        let subject = self.subject_for(label, kind);
+        let name = subject.name.clone();
         match kind {
             Kind::Age => {
                 let has_capacity = subject.age.insert(saved.decode()?).body.options.capacity.is_some();
@@ -164,6 +212,7 @@ impl Collection {
             }
             Kind::Frag => subject.frag = Some(saved.decode()?),
             Kind::Bench => subject.bench.insert(saved.decode()?).body.tests = tests_of(saved)?,
+            Kind::Time => {}
         }
         subject.inputs.extend(Input::from_saved(&name, saved));
         Ok(name)
@@ -182,6 +231,11 @@ impl Collection {
         bench.body.tests.extend(tests_of(saved)?);
         for input in inputs.iter_mut().filter(|input| input.kind == Kind::Bench) {
             input.tests.clone_from(&bench.body.tests);
+            let Ok(more) = Input::from_saved(label, saved) else { continue };
+            input.model = input.model.take().or(more.model);
+            for ((_, known), (_, added)) in input.timed.iter_mut().zip(more.timed) {
+                known.extend(added);
+            }
         }
         Ok(true)
     }

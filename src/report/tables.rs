@@ -5,11 +5,12 @@ use maud::{Markup, html};
 
 use super::Lead;
 use super::chart::number;
-use super::subjects::{Collection, Subject, group_of};
+use super::subjects::{Collection, Subject, group_of, timed_figures};
 use crate::base::units::{Unit, or_unknown};
-use crate::bench::TestResult;
-use crate::compare::{CompareBody, Difference, SideBySide, Verdict};
+use crate::compare::{CompareBody, SideBySide};
 use crate::result::Figure;
+use crate::result::difference::{Difference, Repeats, Verdict};
+use crate::stats::summary::median;
 
 /// More tests than this go on in another table, which repeats the layout figures.
 const TESTS_A_TABLE: usize = 6;
@@ -35,6 +36,7 @@ pub fn lead(lead: &Lead) -> Markup {
                 } }
             } }
         } }
+        @for line in &lead.reference { p { (line) } }
         p.note { "Rates are medians, and two may differ by chance: the findings name only the differences that were shown." }
     }
 }
@@ -43,7 +45,7 @@ pub fn lead(lead: &Lead) -> Markup {
 pub fn overview(all: &Collection) -> Markup {
     let is_known = |key: &&str| all.subjects.iter().any(|subject| subject.figure(key).is_some());
     let layout: Vec<Figure> = LAYOUT.into_iter().filter(is_known).filter_map(Figure::find).collect();
-    let tests = all.subjects.iter().flat_map(Subject::tests).map(TestResult::title).unique().collect_vec();
+    let tests = timed_figures(all.subjects.iter());
     html! {
         @if tests.is_empty() && !layout.is_empty() { (overview_table(all, &layout, &[])) }
         @for tests in tests.chunks(tests.len().div_ceil(tests.len().div_ceil(TESTS_A_TABLE).max(1)).max(1)) {
@@ -55,7 +57,7 @@ pub fn overview(all: &Collection) -> Markup {
                 "Hard-disk speed is a model's estimate for reading every file, against one contiguous read. "
             }
             @if !tests.is_empty() {
-                "Rates are medians. A change from the baseline is given only where the Mann-Whitney test shows one (p < 0.05). "
+                "Timings are medians. A change from the baseline is given only where the Mann-Whitney test shows one (p < 0.05). "
                 "Virtual disks and SSDs hide seek costs, so read timings beside layout figures"
                 @if layout.is_empty() { ": add a result of fsage frag with the same label" }
                 "."
@@ -64,18 +66,18 @@ pub fn overview(all: &Collection) -> Markup {
     }
 }
 
-fn overview_table(all: &Collection, layout: &[Figure], tests: &[String]) -> Markup {
+fn overview_table(all: &Collection, layout: &[Figure], tests: &[&Repeats]) -> Markup {
     html! {
         div.scroll { table.overview {
             thead { tr {
                 th { "result" }
                 @for figure in layout { (heading(figure)) }
-                @for title in tests { th { (title) (RATE_UNIT) } }
+                @for test in tests { th { (test.title) ", " (test.figure.title) } }
             } }
             @for group in all.groups() { tbody { @for subject in group { tr {
                 th { (subject.name) }
                 @for figure in layout { (cell(figure.unit, subject.figure(&figure.key))) }
-                @for title in tests { (rate_cell(group, subject, title)) }
+                @for test in tests { (timed_cell(group, subject, test)) }
             } } } }
         } }
     }
@@ -100,17 +102,17 @@ fn cell(unit: Unit, value: Option<f64>) -> Markup {
     }
 }
 
-fn rate_cell(group: &[Subject], subject: &Subject, title: &str) -> Markup {
-    let Some(test) = subject.test(title) else { return cell(Unit::MibPerS, None) };
-    let mut measured = group.iter().filter_map(|other| other.test(title));
+fn timed_cell(group: &[Subject], subject: &Subject, wanted: &Repeats) -> Markup {
+    let Some(test) = subject.repeats_of(wanted) else { return cell(Unit::MibPerS, None) };
+    let mut measured = group.iter().filter_map(|other| other.repeats_of(wanted));
     let baseline = measured.next_tuple().map(|(first, _)| first);
     html! {
         td {
-            (or_unknown(test.median(), number))
+            (or_unknown(median(&test.values), number))
             @if !test.warnings.is_empty() { a href="#warnings" title=(test.warnings.iter().join(", ")) { "*" } }
             @match baseline {
                 Some(baseline) if std::ptr::eq(baseline, test) => small { "baseline" },
-                Some(baseline) => (change(&Difference::of_tests(baseline, test))),
+                Some(baseline) => (change(&Difference::between(baseline, test))),
                 None => {}
             }
         }
@@ -135,15 +137,15 @@ pub fn comparison(body: &CompareBody) -> Markup {
         @if !body.comparisons.is_empty() {
             div.scroll { table {
                 thead { tr {
-                    th { "result" } th.words { "test" } th { (body.comparisons[0].baseline) ", MiB/s" } th { "result, MiB/s" } th { "ratio" }
+                    th { "result" } th.words { "test" } th { (body.comparisons[0].baseline) } th { "result" } th { "ratio" }
                     th { "95% interval" } th { "Mann-Whitney p" } th { "Wilcoxon p" } th { "verdict" }
                 } }
                 tbody { @for one in &body.comparisons {
                     @let difference = &one.difference;
                     tr {
                         th { (one.other) }
-                        td.words { (one.title()) }
-                        @for median in difference.median_mib_per_s { td { (or_unknown(median, number)) } }
+                        td.words { (one.name()) }
+                        @for median in one.medians_in_words() { td { (median) } }
                         td { (or_unknown(difference.ratio, number)) }
                         td { (or_unknown(difference.ratio_ci95, |ends| ends.map(number).join(" to "))) }
                         td { (p_value(difference.mann_whitney_p)) }

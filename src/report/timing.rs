@@ -1,13 +1,13 @@
 //! Charts of throughput, latency and seeks.
 
 use itertools::Itertools;
-use maud::Markup;
 
-use super::chart::{Axis, Mark, Row, Spread, Style, plot, row_chart};
-use super::subjects::Subject;
+use super::chart::{Axis, Chart, Mark, Row, Spread, plot, row_chart};
+use super::subjects::{Subject, timed_figures};
 use crate::base::units::Unit;
-use crate::bench::TestResult;
-use crate::compare::{CompareBody, Kind};
+use crate::bench::{Interval, TestResult};
+use crate::compare::Kind;
+use crate::result::difference::Repeats;
 use crate::result::latency::LatencySummary;
 
 /// Fewer have no percentiles worth drawing.
@@ -27,36 +27,42 @@ fn test_titles(subjects: &[&Subject]) -> Vec<String> {
     subjects.iter().flat_map(|subject| subject.tests()).map(TestResult::title).unique().collect_vec()
 }
 
-/// A box plot for each test.
-pub fn throughput(subjects: &[&Subject]) -> Vec<Markup> {
-    let chart = |title: &String| {
+/// A box plot for each timed figure.
+pub fn repeats(subjects: &[&Subject]) -> Vec<Chart> {
+    let chart = |wanted: &Repeats| {
         let row = |subject: &&Subject| {
-            let spread = Spread::Repeats(subject.test(title)?.mib_per_s.clone());
+            let spread = Spread::Repeats(subject.repeats_of(wanted)?.values.clone());
             Some(Row { name: subject.name.clone(), style: subject.style, spread })
         };
         let rows: Vec<Row> = subjects.iter().filter_map(row).collect();
         let note = "Median, quartiles and range of the repeats.";
-        row_chart(title, note, &Axis::linear("throughput, MiB/s", Unit::Number), None, &rows)
+        row_chart(&wanted.name(), note, &Axis::linear(&wanted.figure.title, Unit::Number), &rows)
     };
-    test_titles(subjects).iter().filter_map(chart).collect()
+    timed_figures(subjects.iter().copied()).into_iter().filter_map(chart).collect()
 }
 
-/// A chart for each result that was set against the baseline.
-pub fn ratios(body: &CompareBody) -> Vec<Markup> {
-    let chart = |(index, (other, baseline)): (usize, (&String, &String))| {
-        let rows = body.comparisons.iter().filter(|one| one.other == *other).filter_map(|one| {
-            let spread = Spread::Interval { value: one.difference.ratio?, ends: one.difference.ratio_ci95 };
-            Some(Row { name: one.title(), style: Style(index), spread })
+pub fn over_time(subjects: &[&Subject]) -> Vec<Chart> {
+    type Value = fn(&Interval) -> Option<f64>;
+    let kinds: [(&str, Axis, Value); 3] = [
+        ("Rate", Axis::linear("MiB/s", Unit::Number), |interval| Some(interval.mib_per_s)),
+        ("Latency", Axis::log("mean latency", Unit::Nanoseconds), |interval| Some(interval.mean_ns? as f64)),
+        ("Syncs", Axis::log("longest sync", Unit::Nanoseconds), |interval| Some(interval.max_sync_ns? as f64)),
+    ];
+    let (x, mut charts) = (Axis::linear("time on the clock, seconds", Unit::Number), Vec::new());
+    for (title, (name, y, value)) in test_titles(subjects).iter().cartesian_product(&kinds) {
+        let series = subjects.iter().filter_map(|subject| {
+            let test = subject.test(title)?;
+            let points =
+                test.series.iter().filter_map(|interval| Some((interval.seconds, value(interval)?))).collect_vec();
+            // One point a repeat, as from the final syncs alone, is no course.
+            (points.len() > test.repeats.len()).then(|| subject.series(Mark::Line, points))
         });
-        let (note, axis) =
-            ("With 95% intervals. Left of the line is slower.", Axis::log("ratio of median rates", Unit::Number));
-        row_chart(&format!("{other} against {baseline}"), note, &axis, Some(1.0), &rows.collect::<Vec<_>>())
-    };
-    let pairs = body.comparisons.iter().map(|one| (&one.other, &one.baseline)).unique().collect_vec();
-    pairs.into_iter().enumerate().filter_map(chart).collect()
+        charts.extend(plot(&format!("{name} over time: {title}"), "The repeats end to end.", &x, y, series));
+    }
+    charts
 }
 
-pub fn seeks_and_latency(subjects: &[&Subject]) -> Vec<Markup> {
+pub fn seeks_and_latency(subjects: &[&Subject]) -> Vec<Chart> {
     let mut charts = Vec::new();
     // A scan's own latencies say little, so they are drawn only when there are no others.
     for kinds in [&[Kind::Bench, Kind::Age][..], &[Kind::Frag]] {
@@ -67,7 +73,7 @@ pub fn seeks_and_latency(subjects: &[&Subject]) -> Vec<Markup> {
     test_titles(subjects).iter().filter_map(|title| seek_plot(subjects, title)).chain(charts).collect()
 }
 
-fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Markup> {
+fn percentile_charts(subjects: &[&Subject], kind: Kind) -> Vec<Chart> {
     let timed = subjects.iter().filter_map(|subject| subject.latencies(kind)).flatten();
     let mut timed: Vec<_> = timed.filter(|(_, summary)| summary.count >= FEWEST_OPERATIONS).collect();
     timed.sort_by_key(|(_, summary)| std::cmp::Reverse(summary.total_ns));
@@ -100,7 +106,7 @@ fn percentiles(summary: &LatencySummary) -> Vec<(f64, f64)> {
     nanos.flatten().collect()
 }
 
-fn seek_plot(subjects: &[&Subject], title: &str) -> Option<Markup> {
+fn seek_plot(subjects: &[&Subject], title: &str) -> Option<Chart> {
     let series = subjects.iter().filter_map(|subject| {
         let seeks = subject.test(title)?.seeks.as_ref()?;
         Some(subject.series(Mark::Dots, seeks.series.iter().map(|request| (request.seconds, request.offset as f64))))

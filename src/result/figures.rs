@@ -102,6 +102,13 @@ const OF_LAYOUTS: &[Figure] = &[
     row("free.score", "free-space score", Unit::Score, LOWER, Sampled::Yes),
 ];
 
+/// These have a value for each repeat, and so a verdict.
+pub static MIB_PER_S: Figure = row("mib_per_s", "MiB/s", Unit::MibPerS, HIGHER, Sampled::No);
+pub static MODELLED_MIB_PER_S: Figure = row("modelled_mib_per_s", "modelled MiB/s", Unit::MibPerS, HIGHER, Sampled::No);
+pub static CLOCK_SECONDS: Figure = row(SECONDS, "seconds", Unit::Seconds, LOWER, Sampled::No);
+pub static MODELLED_SECONDS: Figure = row("modelled_seconds", "modelled seconds", Unit::Seconds, LOWER, Sampled::No);
+pub static VALUE: Figure = row("value", "value", Unit::Number, None, Sampled::No);
+
 /// Each operation has these, as `latency.OP.p50_ns` and so on.
 const LATENCIES: [&str; 3] = ["p50_ns", "p99_ns", "max_ns"];
 

@@ -8,6 +8,7 @@ mod shapiro;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+pub mod turns;
 
 use statrs::distribution::{ContinuousCDF, Normal};
 

@@ -12,5 +12,5 @@ pub use folder::{REPORT, SUMMARY_CSV, keeps};
 pub use run::{Options, run};
 pub use spec::check::Checked;
 pub use spec::file::{BUILT_IN, Source};
-pub use spec::plan::Plan;
+pub use spec::plan::{Plan, slug};
 pub use summary::{StudyOptions, Summary};

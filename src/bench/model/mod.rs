@@ -52,17 +52,23 @@ enum Kind {
 
 impl Model {
     /// The TOML of the built-in model of this name.
-    pub fn built_in(name: &Path) -> Option<&'static str> {
-        BUILT_IN.iter().find(|(known, _)| name.as_os_str().eq_ignore_ascii_case(known)).map(|&(_, text)| text)
+    pub fn built_in(name: &Path) -> Result<&'static str> {
+        let found = BUILT_IN.iter().find(|(known, _)| name.as_os_str().eq_ignore_ascii_case(known));
+        found.map(|&(_, text)| text).ok_or_else(|| bad_input!("{} is no built-in disk model: {}", show(name), names()))
+    }
+
+    /// A result that was edited may have modelled figures and no model.
+    pub fn name(model: Option<&Self>) -> String {
+        model.map_or("a disk", |model| &model.description).to_owned()
     }
 
     pub fn load(given: &Path) -> Result<Self> {
         let name = show(given);
         match Self::built_in(given) {
-            Some(text) => Self::parse(text, &name),
+            Ok(text) => Self::parse(text, &name),
             // Bytes that are not UTF-8 can pass only in a comment or the description, and so move no figure.
-            None if given.exists() => Self::parse(&read_text(given, MIB, &mut Warnings::default())?, &name),
-            None => refuse!("{name} is no file or built-in disk model. Built in: {}", names()),
+            Err(_) if given.exists() => Self::parse(&read_text(given, MIB, &mut Warnings::default())?, &name),
+            Err(_) => refuse!("{name} is no file or built-in disk model. Built in: {}", names()),
         }
     }
 
@@ -73,6 +79,19 @@ impl Model {
         let kind = Kind::read(&mut keys)?;
         keys.refuse_unknown()?;
         Ok(Self { description: description.unwrap_or_else(|| name.to_owned()), kind })
+    }
+}
+
+/// The description, and every parameter.
+impl std::fmt::Display for Model {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let json = serde_json::json!(self.kind);
+        let parameters = json
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, value)| Some(format!("{key} {}", value.as_f64()?)));
+        write!(out, "{} ({})", self.description, { parameters }.join(", "))
     }
 }
 

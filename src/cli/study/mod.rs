@@ -17,7 +17,7 @@ use crate::base::console::Console;
 use crate::base::error::Exit;
 use crate::base::text::{csv_text, printable, show};
 use crate::base::units::Unit;
-use crate::result::RunResult;
+use crate::result::{Figure, RunResult};
 use crate::study::{self, BUILT_IN, Options, Plan, Source, Summary};
 
 const EXAMPLES: &str = "\
@@ -47,6 +47,14 @@ pub struct Args {
     /// Change a key of the study's matrix (may be repeated)
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+
+    /// Also give each rate and time on a model of a disk: hdd, ssd, cloud or a TOML file
+    #[arg(long, value_name = "MODEL")]
+    disk: Option<String>,
+
+    /// Write each chart of the report into this folder as an SVG of its own, with its data as CSV
+    #[arg(long, value_name = "DIR", conflicts_with = "dry_run")]
+    figures: Option<PathBuf>,
 
     /// Use this block device in place of image files, and destroy all that it holds
     #[arg(long, value_name = "PATH")]
@@ -90,7 +98,13 @@ fn plan(study: &Path, args: &Args) -> Result<Plan> {
         size.map_err(|error| bad_input!("cannot open {}: {error}", show(device)))
     };
     let device = args.erase_device.as_ref().map(size_of).transpose()?;
-    Plan::new(Source::find(study)?, &args.set, device, &steps::check)
+    let mut source = Source::find(study)?;
+    if let Some(folder) = &args.output {
+        source = source.as_begun_in(folder);
+    }
+    let assignments: Vec<String> =
+        args.set.iter().cloned().chain(args.disk.iter().map(|model| format!("disk={model}"))).collect();
+    Plan::new(source, &assignments, device, &steps::check)
 }
 
 pub fn run(args: Args) -> Result<Exit> {
@@ -121,6 +135,9 @@ fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
     if let Some(out) = args.result.out.as_deref().filter(|out| study::keeps(folder, out)) {
         refuse!("--out {} is one of the study's own files: choose another name", show(out));
     }
+    if let Some(figures) = args.figures.as_deref().filter(|figures| figures.exists() && !figures.is_dir()) {
+        refuse!("--figures {} is not a directory", show(figures));
+    }
     let options = Options {
         folder: folder.to_owned(),
         erase_device: args.erase_device.clone(),
@@ -128,9 +145,12 @@ fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
         quiet: args.result.quiet,
     };
     let terminal = Terminal::new(args.result.quiet, args.yes);
-    let (mut result, exit) = study::run(plan, &options, &terminal)?;
+    let (mut result, charts, exit) = study::run(plan, &options, &terminal)?;
     crate::base::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
     args.result.emit(&mut result, text, rows_csv)?;
+    if let Some(figures) = &args.figures {
+        super::report::write_figures(figures, &charts, &[])?;
+    }
     if !result.body.rows.is_empty() {
         terminal.note(&format!("The report is {}", show(folder.join(study::REPORT))));
     }
@@ -142,9 +162,14 @@ fn text(result: &RunResult<Summary>) -> String {
     let summary = &result.body;
     let mut parts = vec![printable(&summary.title()) + "\n"];
     // One table of everything would be wider than a terminal.
-    let group = |unit: Unit| [Unit::MibPerS, Unit::Nanoseconds].into_iter().find(|&own| own == unit);
-    for wanted in [None, Some(Unit::MibPerS), Some(Unit::Nanoseconds)] {
-        let part = summary.table(|column| group(column.unit) == wanted);
+    let group = |column: &Figure| match column.unit {
+        _ if column.key.starts_with("modelled_") => 2,
+        Unit::MibPerS => 1,
+        Unit::Nanoseconds => 3,
+        _ => 0,
+    };
+    for wanted in 0..4 {
+        let part = summary.table(|column| group(column) == wanted);
         let header: Vec<&str> = std::iter::once("").chain(part.columns.iter().map(|column| &*column.title)).collect();
         let rows = part.rows.iter().map(|(label, values)| {
             let cells = part
@@ -157,6 +182,7 @@ fn text(result: &RunResult<Summary>) -> String {
             parts.push(table(&header, 1, rows));
         }
     }
+    parts.extend(summary.reference.iter().map(|line| printable(line) + "\n"));
     parts.push(summary.findings.iter().map(|finding| format!("- {}\n", printable(finding))).collect());
     parts.join("\n")
 }

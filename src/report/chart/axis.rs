@@ -1,5 +1,6 @@
 //! From values to positions, and the ticks along the way.
 
+use super::Cell;
 use crate::base::units::{Unit, format_count};
 
 const WANTED_TICKS: f64 = 5.0;
@@ -56,6 +57,23 @@ impl Axis {
 
     pub fn categories(title: &str, names: Vec<String>) -> Self {
         Self { title: title.to_owned(), unit: Unit::Number, kind: Kind::Categories(names) }
+    }
+
+    /// The title, for a table whose numbers are plain.
+    pub fn column(&self) -> String {
+        let title = self.title.trim_end_matches(", log scale");
+        match self.unit {
+            Unit::Bytes => format!("{title}, bytes"),
+            Unit::Nanoseconds => format!("{title}, ns"),
+            _ => title.to_owned(),
+        }
+    }
+
+    pub fn cell(&self, value: f64) -> Cell {
+        match &self.kind {
+            Kind::Categories(names) => Cell::Text(names.get(value as usize).cloned().unwrap_or_default()),
+            Kind::Linear | Kind::Log => Cell::Number(Some(value)),
+        }
     }
 
     pub fn is_log(&self) -> bool {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use maud::{Markup, html};
+use maud::html;
 
-use super::{Area, Axis, figure, swatch, tenths};
+use super::{Area, Axis, Cell, Chart, swatch, tenths};
 
 const MOST_COLUMNS: usize = 120;
 /// The least share of each shade. Each is darker than the one before, in any kind of colour vision.
@@ -18,7 +18,7 @@ const SHADES: [(f64, &str, &str); 6] = [
 ];
 
 /// Each column is where it ends along `x`, and its shares by row of `y`. `None` if there are no shares.
-pub fn heat_map(title: &str, note: &str, x: &Axis, y: &Axis, columns: &[(f64, Vec<(usize, f64)>)]) -> Option<Markup> {
+pub fn heat_map(title: &str, note: &str, x: &Axis, y: &Axis, columns: &[(f64, Vec<(usize, f64)>)]) -> Option<Chart> {
     let area = Area::USUAL;
     let kept = columns.iter().rev().step_by(columns.len().div_ceil(MOST_COLUMNS).max(1)).rev();
     let kept: Vec<_> = kept.filter(|(end, _)| x.can_show(*end)).collect();
@@ -26,10 +26,12 @@ pub fn heat_map(title: &str, note: &str, x: &Axis, y: &Axis, columns: &[(f64, Ve
     let up = y.fit(std::iter::empty(), area.bottom, area.top);
     let mut paths: BTreeMap<usize, String> = BTreeMap::new();
     let mut left = area.left;
+    let mut rows = Vec::new();
     for (end, shares) in kept {
         // A sample at the very start still gets a sliver.
         let right = tenths(across.at(*end).max(left + 2.0));
         for &(row, share) in shares.iter().filter(|(_, share)| *share > 0.0) {
+            rows.push(vec![x.cell(*end), y.cell(row as f64), Cell::Number(Some(share))]);
             let shade = SHADES.iter().rposition(|&(least, ..)| share >= least).unwrap_or(0);
             let (top, bottom) = (up.at(row as f64 + 0.5), up.at(row as f64 - 0.5));
             *paths.entry(shade).or_default() += &format!("M{left} {top}H{right}V{bottom}H{left}z");
@@ -41,6 +43,7 @@ pub fn heat_map(title: &str, note: &str, x: &Axis, y: &Axis, columns: &[(f64, Ve
         (area.x_axis(&x.title, &across))
         @for (&shade, path) in &paths { path d=(path) fill=(SHADES[shade].1) shape-rendering="crispEdges" {} }
     };
-    let legend = html! { ul.legend { @for (_, colour, name) in SHADES { (swatch(colour, name)) } } };
-    (!paths.is_empty()).then(|| figure(title, note, html! { (area.svg(title, drawing)) (legend) }))
+    let legend = SHADES.iter().map(|&(_, colour, name)| (swatch(colour), name.to_owned())).collect();
+    let columns = vec![x.column(), y.column(), "share".to_owned()];
+    (!paths.is_empty()).then(|| Chart { legend, columns, rows, ..area.chart(title, note, drawing) })
 }

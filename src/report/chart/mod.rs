@@ -1,6 +1,7 @@
-//! Charts as inline SVG. They know nothing of results.
+//! Charts as SVG. They know nothing of results.
 
 mod axis;
+mod document;
 mod heat;
 mod plot;
 mod rows;
@@ -9,17 +10,21 @@ use maud::{Markup, html};
 
 use axis::Scale;
 pub use axis::{Axis, label, number};
+pub use document::{CSS, Cell, Chart, swatch};
 pub use heat::heat_map;
 pub use plot::{Mark, Series, plot};
 pub use rows::{Row, Spread, row_chart};
 
-const WIDTH: f64 = 560.0;
+pub const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 280.0;
 /// A generous mean for the chart font, since text cannot be measured here.
 const LETTER_WIDTH: f64 = 6.6;
 
-/// Okabe and Ito's colours, with an olive for their yellow, which fades on white.
-const COLOURS: [&str; 8] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#222222", "#999933"];
+/// Okabe and Ito's colours, with an olive for their yellow, which fades on white, and four more.
+const COLOURS: [&str; 12] = [
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#222222", "#999933", "#882255", "#332288",
+    "#44aa99", "#8a8a8a",
+];
 /// How many series one chart can tell apart.
 pub const STYLES: usize = COLOURS.len();
 
@@ -34,7 +39,7 @@ impl Style {
 
     /// A path of one marker at each point.
     fn markers(self, points: impl Iterator<Item = (f64, f64)>) -> String {
-        const SHAPES: [&str; STYLES] = [
+        const SHAPES: [&str; 8] = [
             "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0",
             "m-2.7-2.7h5.4v5.4h-5.4z",
             "m0-3.8l3.6 6.4h-7.2z",
@@ -44,7 +49,12 @@ impl Style {
             "m-3.8 0l6.4 3.6v-7.2z",
             "m3.8 0l-6.4 3.6v-7.2z",
         ];
-        points.map(|(x, y)| format!("M{x} {y}{}", SHAPES[self.0 % STYLES])).collect()
+        points.map(|(x, y)| format!("M{x} {y}{}", SHAPES[self.0 % SHAPES.len()])).collect()
+    }
+
+    /// For a legend.
+    fn key(self) -> Markup {
+        html! { path d=(self.markers([(0.0, 0.0)].into_iter())) fill=(self.colour()) {} }
     }
 }
 
@@ -89,22 +99,9 @@ impl Area {
         }
     }
 
-    fn svg(self, title: &str, content: Markup) -> Markup {
-        html! { svg.chart viewBox={ "0 0 " (WIDTH) " " (self.bottom + 42.0) } role="img" aria-label=(title) { (content) } }
+    /// With no legend or table yet.
+    fn chart(self, title: &str, note: &str, drawing: Markup) -> Chart {
+        let (title, note, width, height) = (title.to_owned(), note.to_owned(), self.right + 28.0, self.bottom + 42.0);
+        Chart { title, note, width, height, drawing, legend: Vec::new(), columns: Vec::new(), rows: Vec::new() }
     }
-}
-
-/// `note` says how to read it.
-pub fn figure(title: &str, note: &str, content: Markup) -> Markup {
-    html! {
-        figure {
-            figcaption { b { (title) } @if !note.is_empty() { span { (note) } } }
-            (content)
-        }
-    }
-}
-
-/// A legend entry for a plain patch of colour.
-pub fn swatch(colour: &str, name: &str) -> Markup {
-    html! { li { svg viewBox="0 0 10 10" { rect width="10" height="10" fill=(colour) stroke="#777" {} } (name) } }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{Area, Axis, Scale, Style, figure, swatch, tenths};
+use super::{Area, Axis, Cell, Chart, Scale, Style, swatch, tenths};
 
 /// Longer series are thinned evenly.
 const MOST_POINTS: usize = 1000;
@@ -30,10 +30,14 @@ pub struct Series {
 }
 
 /// Leaves out what the axes cannot show. `None` if that is everything.
-pub fn plot(title: &str, note: &str, x: &Axis, y: &Axis, series: impl IntoIterator<Item = Series>) -> Option<Markup> {
+pub fn plot(title: &str, note: &str, x: &Axis, y: &Axis, series: impl IntoIterator<Item = Series>) -> Option<Chart> {
     let mut series: Vec<Series> = series.into_iter().collect();
+    let mut rows = Vec::new();
     for one in &mut series {
         one.points.retain(|&(across, up)| x.can_show(across) && y.can_show(up));
+        rows.extend(
+            one.points.iter().map(|&(across, up)| vec![Cell::Text(one.name.clone()), x.cell(across), y.cell(up)]),
+        );
         one.points = thinned(&one.points, MOST_POINTS).collect();
     }
     series.retain(|one| !one.points.is_empty());
@@ -52,19 +56,12 @@ pub fn plot(title: &str, note: &str, x: &Axis, y: &Axis, series: impl IntoIterat
         (area.x_axis(&x.title, &across))
         @for (place, one) in series.iter().enumerate() { (draw(one, (place, bars), &across, &up)) }
     };
-    let legend = html! {
-        ul.legend {
-            @for one in &series {
-                @if matches!(one.mark, Mark::Bars | Mark::Backdrop) { (swatch(fill_of(one), &one.name)) } @else {
-                    li {
-                        svg viewBox="-4 -4 8 8" { path d=(one.style.markers([(0.0, 0.0)].into_iter())) fill=(fill_of(one)) {} }
-                        (one.name)
-                    }
-                }
-            }
-        }
+    let key = |one: &Series| {
+        if matches!(one.mark, Mark::Bars | Mark::Backdrop) { swatch(fill_of(one)) } else { one.style.key() }
     };
-    Some(figure(title, note, html! { (area.svg(title, drawing)) (legend) }))
+    let legend = series.iter().map(|one| (key(one), one.name.clone())).collect();
+    let columns = vec!["series".to_owned(), x.column(), y.column()];
+    Some(Chart { legend, columns, rows, ..area.chart(title, note, drawing) })
 }
 
 fn fill_of(series: &Series) -> &'static str {

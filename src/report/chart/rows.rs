@@ -1,16 +1,24 @@
 //! A named row for each thing compared: box plots, and values with their intervals.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
-use super::{Area, Axis, LETTER_WIDTH, Scale, Style, figure, tenths};
+use super::{Area, Axis, Cell, Chart, LETTER_WIDTH, Scale, Style, WIDTH, tenths};
 
 const ROW_HEIGHT: f64 = 22.0;
 const LONGEST_NAME: usize = 36;
+/// A chart of ratios is twice as wide as the others.
+const LONGEST_RATIO_NAME: usize = 90;
 const MOST_DOTS: usize = 30;
 
 pub enum Spread {
     Repeats(Vec<f64>),
-    Interval { value: f64, ends: Option<[f64; 2]> },
+    /// A ratio. Neighbours of one name share a line.
+    Interval {
+        series: String,
+        value: f64,
+        ends: Option<[f64; 2]>,
+    },
 }
 
 pub struct Row {
@@ -24,7 +32,7 @@ impl Row {
     fn values(&self, axis: &Axis) -> Vec<f64> {
         let mut values = match &self.spread {
             Spread::Repeats(values) => values.clone(),
-            Spread::Interval { value, ends } => ends.iter().flatten().chain([value]).copied().collect(),
+            Spread::Interval { value, ends, .. } => ends.iter().flatten().chain([value]).copied().collect(),
         };
         values.retain(|&value| axis.can_show(value));
         values.sort_by(f64::total_cmp);
@@ -32,28 +40,53 @@ impl Row {
     }
 }
 
-/// `reference` is marked with a line. `None` if no row has a value.
-pub fn row_chart(title: &str, note: &str, axis: &Axis, reference: Option<f64>, rows: &[Row]) -> Option<Markup> {
+/// `None` if no row has a value.
+pub fn row_chart(title: &str, note: &str, axis: &Axis, rows: &[Row]) -> Option<Chart> {
     let rows: Vec<(&Row, Vec<f64>)> =
         rows.iter().map(|row| (row, row.values(axis))).filter(|(_, values)| !values.is_empty()).collect();
-    let longest = rows.iter().map(|(row, _)| row.name.chars().count()).max()?.min(LONGEST_NAME);
+    let is_of_ratios = matches!(rows.first()?.0.spread, Spread::Interval { .. });
+    let (width, most_letters) = if is_of_ratios { (2.0 * WIDTH, LONGEST_RATIO_NAME) } else { (WIDTH, LONGEST_NAME) };
+    let longest = rows.iter().map(|(row, _)| row.name.chars().count()).max()?.min(most_letters);
     let left = tenths(longest as f64 * LETTER_WIDTH + 16.0);
-    let area = Area { left, bottom: Area::USUAL.top + rows.len() as f64 * ROW_HEIGHT, ..Area::USUAL };
-    let values = rows.iter().flat_map(|(_, values)| values).copied();
+    let lines = rows.chunk_by(|(row, _), (next, _)| row.name == next.name).collect_vec();
+    let bottom = Area::USUAL.top + lines.len() as f64 * ROW_HEIGHT;
+    let area = Area { left, right: width - (WIDTH - Area::USUAL.right), bottom, ..Area::USUAL };
+    let (values, reference) = (rows.iter().flat_map(|(_, values)| values).copied(), is_of_ratios.then_some(1.0));
     let scale = axis.fit(values.chain(reference), area.left, area.right);
     let drawing = html! {
         (area.x_axis(&axis.title, &scale))
         @if let Some(x) = reference.map(|value| scale.at(value)) { line.axis x1=(x) x2=(x) y1=(area.top) y2=(area.bottom) {} }
-        @for (index, (row, values)) in rows.iter().enumerate() {
+        @for (index, line) in lines.iter().enumerate() {
             @let y = area.top + (index as f64 + 0.5) * ROW_HEIGHT;
-            g {
+            text x=(left - 8.0) y=(y + 4.0) text-anchor="end" { (shortened(&line[0].0.name, most_letters)) }
+            @if is_of_ratios { line.grid x1=(left) x2=(area.right) y1=(y + ROW_HEIGHT / 2.0) y2=(y + ROW_HEIGHT / 2.0) {} }
+            @for (place, (row, values)) in line.iter().enumerate() { g {
                 title { (row.name) ": " (super::label(axis.unit, quantile(values, 0.5))) }
-                text x=(left - 8.0) y=(y + 4.0) text-anchor="end" { (shortened(&row.name)) }
-                (draw(row, values, &scale, y))
-            }
+                (draw(row, values, &scale, tenths(y + ((place as f64 + 0.5) / line.len() as f64 - 0.5) * 16.0)))
+            } }
         }
     };
-    Some(figure(title, note, area.svg(title, drawing)))
+    let mut chart = area.chart(title, note, drawing);
+    let columns = if is_of_ratios {
+        ["series", &axis.column(), "95% low", "95% high"].map(String::from).to_vec()
+    } else {
+        vec![axis.column()]
+    };
+    chart.columns = [vec!["row".to_owned()], columns].concat();
+    for (row, _) in &rows {
+        let name = || Cell::Text(row.name.clone());
+        match &row.spread {
+            Spread::Repeats(values) => chart.rows.extend(values.iter().map(|&value| vec![name(), axis.cell(value)])),
+            Spread::Interval { series, value, ends } => {
+                let [low, high] = [0, 1].map(|end| Cell::Number(ends.map(|ends| ends[end])));
+                chart.rows.push(vec![name(), Cell::Text(series.clone()), axis.cell(*value), low, high]);
+                if chart.legend.iter().all(|(_, known)| known != series) {
+                    chart.legend.push((row.style.key(), series.clone()));
+                }
+            }
+        }
+    }
+    Some(chart)
 }
 
 fn draw(row: &Row, sorted: &[f64], scale: &Scale, y: f64) -> Markup {
@@ -70,7 +103,7 @@ fn draw(row: &Row, sorted: &[f64], scale: &Scale, y: f64) -> Markup {
                 }
                 line x1=(middle) x2=(middle) y1=(y - 8.0) y2=(y + 8.0) stroke="#222" stroke-width="2" {}
             }
-            Spread::Interval { .. } => circle cx=(middle) cy=(y) r="4" fill=(colour) {},
+            Spread::Interval { .. } => path d=(row.style.markers([(middle, y)].into_iter())) fill=(colour) stroke=(colour) {},
         }
     }
 }
@@ -83,12 +116,12 @@ fn quantile(sorted: &[f64], share: f64) -> f64 {
 }
 
 /// Keeps both ends, since names that share a start differ at the end.
-fn shortened(name: &str) -> String {
+fn shortened(name: &str, most: usize) -> String {
     let letters: Vec<char> = name.chars().collect();
-    if letters.len() <= LONGEST_NAME {
+    if letters.len() <= most {
         return name.to_owned();
     }
-    let half = LONGEST_NAME / 2;
+    let half = most / 2;
     letters[..half - 1].iter().chain(&['…']).chain(&letters[letters.len() - half..]).collect()
 }
 

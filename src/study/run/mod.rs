@@ -24,6 +24,7 @@ use crate::base::console::Console;
 use crate::base::error::{Exit, Interrupted};
 use crate::base::text::show;
 use crate::frag::Scan;
+use crate::report::Chart;
 use crate::result::{Code, RunResult, Saved, Warnings};
 use disk::Disk;
 use perform::StepRun;
@@ -39,7 +40,7 @@ pub struct Options {
 
 /// A step that fails ends its case, and becomes a warning of the summary. Ctrl-C ends them all.
 /// The exit code is from those warnings, and not from the ones that the steps' results hold.
-pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<(RunResult<Summary>, Exit)> {
+pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<(RunResult<Summary>, Vec<Chart>, Exit)> {
     needs::check(plan, options)?;
     let commands = plan.commands();
     if !commands.is_empty() {
@@ -74,7 +75,8 @@ pub fn run(plan: &Plan, options: &Options, console: &dyn Console) -> Result<(Run
         }
     }
     let exit = warnings.exit();
-    Ok((summary::write(plan, &runner.folder, options.erase_device.is_some(), warnings)?, exit))
+    let (summary, charts) = summary::write(plan, &runner.folder, options.erase_device.is_some(), warnings)?;
+    Ok((summary, charts, exit))
 }
 
 struct Runner<'a> {
@@ -202,7 +204,7 @@ impl Runner<'_> {
     fn take_turns(&self, timings: &[Timing<'_>]) -> Result<()> {
         let counts: Vec<u64> =
             timings.iter().map(|timing| timing.case.steps[timing.index].turns.unwrap_or(1)).collect();
-        let order = turns::schedule(&counts);
+        let order = crate::stats::turns::schedule(&counts);
         let mut results: Vec<Vec<Saved>> = timings.iter().map(|_| Vec::new()).collect();
         for (done, &next) in order.iter().enumerate() {
             let Timing { case, index, ref copy } = timings[next];

@@ -68,18 +68,21 @@ impl StepRun<'_> {
     fn run_fsage(&self, name: &str, words: &[String], [out, failure]: [&Path; 2], resume: bool) -> Result<ExitStatus> {
         let mut command = programs::fsage();
         command.arg("--failure-file").arg(failure);
-        command.arg(name).args(words).arg(format!("--label={}", self.label)).arg("--out").arg(out).stdin(Stdio::null());
+        command.arg(name).arg(format!("--label={}", self.label)).arg("--out").arg(out).stdin(Stdio::null());
+        // For the user's commands.
+        command.envs(self.disk.variables.iter().cloned()).env("FSAGE_FOLDER", &self.disk.folder);
         if name == "age" {
-            // For --on-sample.
-            command.envs(self.disk.variables.iter().cloned());
             command.arg("--yes").args(resume.then_some("--resume"));
             command.args(self.capacity.map(|bytes| format!("--capacity={bytes}")));
         }
         if !matches!(self.step.action, Action::Simulate(_)) || self.capacity.is_none() {
             command.args(self.disk.arguments()?);
         }
-        if self.quiet || self.disk.is_image() {
-            return Ok(programs::capture(command.arg("--quiet"))?.status);
+        let is_quiet = self.quiet || self.disk.is_image();
+        // Last, since a timed command takes all that follows it.
+        command.args(is_quiet.then_some("--quiet")).args(words);
+        if is_quiet {
+            return Ok(programs::capture(&mut command)?.status);
         }
         // A step on a real disk can take hours, so it shows its own progress.
         programs::wait(&mut die_with_parent(command.stdout(Stdio::null())).spawn()?)

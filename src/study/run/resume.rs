@@ -28,7 +28,7 @@ impl Runner<'_> {
                 identity["capacity"] = json!(self.capacity(case));
                 identity["profile"] = json!(step.profile_digest);
             }
-            _ if step.kind == "command" => {
+            _ if matches!(step.kind, "command" | "time") => {
                 let used = case.variables.iter().filter(|(name, _)| step.describe().contains(name));
                 identity["variables"] = json!(used.collect::<Vec<_>>());
             }

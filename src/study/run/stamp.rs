@@ -12,7 +12,7 @@ use crate::base::text::{hex, read_file, show};
 use crate::disk::data_dir::{DataDir, MARKER};
 use crate::disk::image::{self, Access, Mounted};
 use crate::disk::target::Target;
-use crate::sys::file::{has_xattr, set_xattr};
+use crate::sys::file::{set_xattr, xattr};
 
 /// On the root directory, where it takes no block and so moves no file.
 const ATTRIBUTE: &str = "trusted.fsage";
@@ -51,7 +51,7 @@ impl Stamp {
             return Ok(false);
         }
         let mounted = Mounted::new(device, Access::ReadOnly, "")?;
-        Ok(has_xattr(mounted.path(), ATTRIBUTE, self.text().as_bytes()))
+        Ok(xattr(mounted.path(), ATTRIBUTE) == Some(self.text().into_bytes()))
     }
 
     /// Makes the directory's fsage-data, unless it has one. The stamp is in its marker, so `fsage clean` removes it.

@@ -13,6 +13,7 @@ use crate::result::latency::Recorder;
 use crate::result::{Code, RunResult, Saved, Warnings};
 use crate::stats::summary::median;
 use crate::study::spec::plan::Case;
+use crate::time::{TargetResult, TimeBody};
 
 /// A step to be timed in turns.
 pub struct Timing<'a> {
@@ -22,20 +23,11 @@ pub struct Timing<'a> {
     pub copy: Option<PathBuf>,
 }
 
-/// The order of all the runs, as positions in `timings`. Each turn starts one further on.
-pub fn schedule(turns_of_each: &[u64]) -> Vec<usize> {
-    let count = turns_of_each.len();
-    let most = turns_of_each.iter().copied().max().unwrap_or(0);
-    let turn = |turn: u64| {
-        (0..count).map(move |place| (place + turn as usize) % count).filter(move |&one| turn < turns_of_each[one])
-    };
-    (0..most).flat_map(turn).collect()
-}
-
 /// One step's turns as the JSON of one result.
 pub fn merge(turns: &[Saved]) -> Result<String> {
     match turns.first().map(|first| first.command.as_str()) {
         Some("bench") => merge_with(turns, merge_benches),
+        Some("time") => merge_with(turns, merge_times),
         _ => merge_with(turns, merge_copies),
     }
 }
@@ -81,18 +73,44 @@ fn merge_benches(merged: &mut BenchBody, turns: &[&BenchBody], warnings: &mut Wa
     }
 }
 
+fn merge_times(merged: &mut TimeBody, turns: &[&TimeBody], warnings: &mut Warnings) {
+    const JUDGED_ANEW: [Code; 3] = [Code::Noisy, Code::ShortRun, Code::TooFewRepeats];
+    merged.options.repeat = turns.len() as u32;
+    for (position, target) in merged.targets.iter_mut().enumerate() {
+        // The name of the copy that was set aside means nothing to a reader.
+        let label = if target.unaged { "unaged copy" } else { "this state" }.to_owned();
+        *target = TargetResult { label, unaged: target.unaged, env: target.env.take(), ..TargetResult::default() };
+        for turn in turns.iter().filter_map(|turn| turn.targets.get(position)) {
+            let Some(chosen) = middle(&turn.seconds) else { continue };
+            target.seconds.push(turn.seconds[chosen]);
+            target.modelled_seconds.extend(turn.modelled_seconds.get(chosen));
+            target.requests.extend(turn.requests.get(chosen));
+            target.seeks.extend(turn.seeks.get(chosen));
+            target.value.extend(turn.value.get(chosen));
+            target.warnings.extend(turn.warnings.iter().filter(|code| !JUDGED_ANEW.contains(code)).cloned());
+        }
+        target.warnings.sort();
+        target.warnings.dedup();
+    }
+    *warnings = JUDGED_ANEW.iter().fold(std::mem::take(warnings), Warnings::without);
+    merged.conclude(warnings);
+}
+
 /// Each turn's middle repeat stands for it, since repeats within a turn share one moment's load.
+fn middle(values: &[f64]) -> Option<usize> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
+    order.get(values.len() / 2).copied()
+}
+
 fn merge_tests(turns: &[&TestResult]) -> Option<TestResult> {
-    let middle = |rates: &[f64]| {
-        let mut order: Vec<usize> = (0..rates.len()).collect();
-        order.sort_by(|&a, &b| rates[a].total_cmp(&rates[b]));
-        order.get(rates.len() / 2).copied()
-    };
+    let mut modelled_mib_per_s = Vec::new();
     let (mut mib_per_s, mut repeats, mut fragments, mut warnings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for turn in turns {
         let chosen = middle(&turn.mib_per_s)?;
         mib_per_s.push(turn.mib_per_s[chosen]);
         repeats.push(turn.repeats.get(chosen)?.clone());
+        modelled_mib_per_s.extend(turn.modelled_mib_per_s.get(chosen));
         fragments.extend(turn.fragments.get(chosen));
         warnings.extend(turn.warnings.iter().cloned());
     }
@@ -101,19 +119,13 @@ fn merge_tests(turns: &[&TestResult]) -> Option<TestResult> {
     let typical = turns[middle(&mib_per_s)?].clone();
     let cpu_seconds = turns.iter().map(|turn| turn.cpu_seconds).sum();
     let seeks = Seeks::sum(&turns.iter().filter_map(|turn| turn.seeks.as_ref()).collect::<Vec<_>>());
-    TestResult { cpu_seconds, repeats, fragments, warnings, seeks, ..typical }.with_rates(mib_per_s)
+    TestResult { modelled_mib_per_s, cpu_seconds, repeats, fragments, warnings, seeks, ..typical }.with_rates(mib_per_s)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::bench::Repeat;
-
-    #[test]
-    fn no_state_always_goes_first() {
-        assert_eq!(schedule(&[3, 3, 2]), [0, 1, 2, 1, 2, 0, 0, 1]);
-        assert!(schedule(&[]).is_empty());
-    }
 
     #[test]
     fn noise_and_seeks_cover_all_turns() {

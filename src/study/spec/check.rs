@@ -101,7 +101,7 @@ fn needs_of(step: &Step, budget: Option<u64>, checker: Checker<'_>) -> Result<Ch
         refuse!("{word} cannot be given here, since the step would age nothing: use a simulate step");
     }
     // With a target in place, the parser refuses a second one.
-    let target = if command == "frag" { "--image=disk.img" } else { "." };
+    let target = if matches!(command, "frag" | "time") { "--image=disk.img" } else { "." };
     checker(&[&[command.to_owned(), target.to_owned()], words].concat(), budget)
 }
 

@@ -141,12 +141,8 @@ pub fn check_label(label: &str, directory: &Path) -> Result<(), String> {
 
 /// mkfs would format a second device or file that its options named, and only the command line may choose one.
 fn names_no_file(options: &str) -> Result<String, String> {
-    let mut words = options.split_whitespace().chain(options.split([' ', '\t', '\n', ',', '=']));
-    match words.find(|word| word.contains('/') || Path::new(word).metadata().is_ok_and(|found| !found.is_dir())) {
+    match crate::time::file_named_in(options) {
         Some(word) => Err(format!("'{word}' names a file or device, which a study may not; use a prepare command")),
-        None if ["UUID=", "LABEL="].iter().any(|form| options.contains(form)) => {
-            Err("a study may not name another device; use a prepare command".to_owned())
-        }
         None => Ok(options.to_owned()),
     }
 }

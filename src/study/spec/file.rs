@@ -10,7 +10,8 @@ use crate::base::keys::{Keys, Value};
 use crate::base::text::{encode_path, show};
 use crate::base::toml_form::{self, convert};
 use crate::base::units::MIB;
-use crate::result::{Warnings, read_text};
+use crate::result::{Saved, Warnings, read_text};
+use crate::study::folder::SUMMARY_JSON;
 
 macro_rules! embed {
     ($($name:literal),*) => {
@@ -20,7 +21,7 @@ macro_rules! embed {
 
 /// Each name with its TOML.
 pub const BUILT_IN: &[(&str, &str)] =
-    embed!["countermeasures", "fullness", "utilisation", "defrag-passes", "streams", "compression"];
+    embed!["countermeasures", "fullness", "conway", "utilisation", "defrag-passes", "streams", "compression"];
 
 pub struct Source {
     pub name: String,
@@ -43,6 +44,19 @@ impl Source {
         }
         let name = encode_path(given.file_stem().unwrap_or_default());
         Ok(Self { name, text: read_text(given, MIB, &mut warnings)?, path: Some(given.to_owned()), warnings })
+    }
+
+    /// A built-in study changes from release to release, but a folder carries on with the text that it was begun with.
+    pub fn as_begun_in(mut self, folder: &Path) -> Self {
+        if self.path.is_none()
+            && let Ok(Saved { json, .. }) = Saved::read(&folder.join(SUMMARY_JSON))
+            && json["options"]["study"] == *self.name
+            && json["rows"].as_array().is_some_and(|rows| !rows.is_empty())
+            && let Some(text) = json["options"]["source"].as_str()
+        {
+            text.clone_into(&mut self.text);
+        }
+        self
     }
 
     pub fn description(&self) -> Result<String> {

@@ -71,11 +71,14 @@ fn with_filesystem(row: &Table) -> Table {
     row
 }
 
-/// A variable that nothing uses is most likely a misspelt key.
-fn refuse_unused_keys(document: &Document) -> Result<()> {
-    let settings = || std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries);
+fn settings_of(document: &Document) -> impl Iterator<Item = &(String, Value)> {
+    std::iter::once(&document.matrix).chain(&document.cases).flat_map(|table| &table.entries)
+}
+
+/// The keys that some text reads as `{key}` or `$FSAGE_KEY`.
+pub fn variables_used(document: &Document) -> HashSet<String> {
     // The value of a study's own variable is taken as it stands.
-    let values = settings().filter(|(key, _)| is_known(key));
+    let values = settings_of(document).filter(|(key, _)| is_known(key));
     let values = values.chain(document.steps.iter().flat_map(|step| &step.entries));
     let mut used = HashSet::new();
     for (key, value) in values {
@@ -88,7 +91,13 @@ fn refuse_unused_keys(document: &Document) -> Result<()> {
             }
         }
     }
-    match settings().find(|(key, _)| !is_known(key) && !used.contains(key)) {
+    used
+}
+
+/// A variable that nothing uses is most likely a misspelt key.
+fn refuse_unused_keys(document: &Document) -> Result<()> {
+    let used = variables_used(document);
+    match settings_of(document).find(|(key, _)| !is_known(key) && !used.contains(key)) {
         Some((key, value)) if key.contains("device") => {
             Err(value
                 .fault(&format!("{key}: a study file cannot name a device; give --erase-device on the command line")))

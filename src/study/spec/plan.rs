@@ -8,12 +8,13 @@ use sha2::{Digest, Sha256};
 use super::check::{self, Checker, is_one_of};
 use super::columns;
 use super::disk_spec::DiskSpec;
-use super::file::{Document, Source, items_of};
+use super::file::{Document, Source, items_of, text_of};
 use super::matrix::{self, Matrix};
 use super::settings::Settings;
 use super::step::{self, Step};
 use crate::base::text::{hex, printable};
 use crate::base::units::parse_nonzero_size;
+use crate::bench::Model;
 use crate::profile::{self, Churn, Profile, parse_fill};
 use crate::result::Figure;
 
@@ -69,6 +70,7 @@ pub struct Plan {
     pub source: Source,
     pub assignments: Vec<String>,
     pub description: String,
+    pub reference: Vec<String>,
     pub columns: Vec<Figure>,
     /// Whether a state is set against the same state of another case, in place of its own case's last.
     pub compares_cases: bool,
@@ -81,7 +83,7 @@ impl Plan {
         let document = Document::parse(&source)?;
         let mut top = document.top.keys();
         top.check_version(FORMAT_VERSION)?;
-        document.top.refuse_all_but(&["format_version", "description", "compare", "columns"])?;
+        document.top.refuse_all_but(&["format_version", "description", "reference", "compare", "columns"])?;
         if document.steps.is_empty() {
             refuse!("{}: a study needs at least one [[step]]", document.top.origin);
         }
@@ -111,6 +113,7 @@ impl Plan {
         }
         Ok(Self {
             description: source.description()?,
+            reference: top.find("reference").iter().flat_map(items_of).map(text_of).collect::<Result<_>>()?,
             compares_cases: compares_cases.unwrap_or(false),
             assignments: assignments.to_vec(),
             source,
@@ -124,6 +127,7 @@ impl Plan {
         let mut lines = Vec::new();
         for case in &self.cases {
             let steps = case.steps.iter().filter(|step| match step.action.command() {
+                Some(("time", _)) => true,
                 Some((_, words)) => words.iter().any(|word| is_one_of(word, &FAR_REACHING_FLAGS)),
                 None => step.kind == "command",
             });
@@ -143,8 +147,13 @@ impl Plan {
 
 fn read_case(settings: &Settings, matrix: &Matrix, document: &Document, source: &Source) -> Result<Case> {
     let mut keys = settings.table.keys();
-    let steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
+    let mut steps = step::read_all(&document.steps, settings, &age_args(settings, source)?)?;
     let disk = DiskSpec::read(settings, &steps)?;
+    if let Some(model) = model_of(settings, document, source, &disk)
+        && steps.iter_mut().map(|step| step.model_on(&model)).filter(|&is_modelled| is_modelled).count() == 0
+    {
+        return Err(keys.fault("disk", "this has no effect without a bench or time step, or --sample-bench"));
+    }
     let capacity = keys.optional("capacity", |text| match text.to_lowercase().as_str() {
         "auto" => Ok(Capacity::Auto),
         "smallest" => Ok(Capacity::Smallest),
@@ -162,6 +171,19 @@ fn read_case(settings: &Settings, matrix: &Matrix, document: &Document, source: 
         steps,
         variables: settings.table.entries.iter().filter_map(|(key, _)| variable(key)).collect(),
     })
+}
+
+/// The value for `--disk`.
+fn model_of(settings: &Settings, document: &Document, source: &Source, disk: &DiskSpec) -> Option<String> {
+    let (name, is_set) = (settings.text("disk")?, settings.table.get("disk")?.origin.starts_with("--"));
+    // A built-in study traces only the disks that it makes, unless it is told to. A file may have its own use for the key.
+    let is_unasked = source.path.is_none() && disk.recipe().is_none() && !is_set;
+    if name.is_empty() || is_unasked || matrix::variables_used(document).contains("disk") {
+        return None;
+    }
+    let beside = source.path.as_ref().map(|study| study.with_file_name(&name));
+    let file = beside.filter(|path| Model::built_in(name.as_ref()).is_err() && path.exists());
+    Some(file.map_or(name, |path| path.display().to_string()))
 }
 
 /// The whole name of the case that `asker` means. One that `--set` left out still counts, and is then no baseline.

@@ -6,7 +6,8 @@ use super::file::{Table, plain_key, text_of};
 use crate::base::keys::Value;
 
 const DISK_SCRIPT_KEYS: [&str; 3] = ["prepare", "remount", "release"];
-const SCRIPT_FLAG: &str = "--on-sample";
+/// Nothing is filled into their values. Braces mean something else in a regular expression.
+const SCRIPT_FLAGS: [&str; 3] = ["--on-sample", "--prepare", "--value"];
 /// The keys whose values take variables, beside `name`, `against` and `age_args`.
 const FILLED_KEYS: [&str; 11] = [
     "filesystem",
@@ -24,7 +25,7 @@ const FILLED_KEYS: [&str; 11] = [
 
 /// The keys that mean something to fsage. Any other is the study's own variable.
 pub fn known_keys() -> Vec<&'static str> {
-    [&["name", "against"][..], &FILLED_KEYS, &DISK_SCRIPT_KEYS, &["age_args"]].concat()
+    [&["name", "against"][..], &FILLED_KEYS, &DISK_SCRIPT_KEYS, &["age_args", "disk"]].concat()
 }
 
 pub fn is_known(key: &str) -> bool {
@@ -111,7 +112,8 @@ impl Settings {
             None => text_of(value)?.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
         };
         let filled = words.iter().enumerate().map(|(index, word)| {
-            let is_script = word.starts_with(SCRIPT_FLAG) || (index > 0 && words[index - 1] == SCRIPT_FLAG);
+            let is_value_of = |flag: &str| word.starts_with(flag) || (index > 0 && words[index - 1] == flag);
+            let is_script = SCRIPT_FLAGS.into_iter().any(is_value_of);
             let filled = if is_script { self.check_script(word).map(|()| word.clone()) } else { self.fill_in(word) };
             filled.map_err(|message| value.fault(&message))
         });

@@ -5,21 +5,24 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::check::is_one_of;
 use super::file::{Table, text_of};
 use super::settings::Settings;
 use super::treatment::Treatment;
 use crate::base::keys::{Keys, Value, switch, whole};
 use crate::base::units::{MIB, parse_fraction, parse_nonzero_size};
 use crate::disk::filler::parse_compress_ratio;
+use crate::sys::programs::shell;
 
 pub const FIRST_STATE: &str = "fresh";
 const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
 
 /// Each value of `do`, with the state that it leaves (none if it only measures) and its own keys.
-const KINDS: [(&str, Option<&str>, &[&str]); 11] = [
+const KINDS: [(&str, Option<&str>, &[&str]); 12] = [
     ("age", Some("aged"), &["args"]),
     ("frag", None, &["args"]),
     ("bench", None, &["args", "turns"]),
+    ("time", None, &["run", "args", "turns"]),
     ("simulate", None, &["allocator", "args"]),
     ("defragment", Some("defragmented"), &["passes"]),
     ("copy", Some("copied"), &[]),
@@ -38,6 +41,8 @@ pub enum Action {
     Simulate(Vec<String>),
     Frag(Vec<String>),
     Bench(Vec<String>),
+    /// Its arguments end with the script.
+    Time(Vec<String>),
     Treat(Treatment),
 }
 
@@ -48,6 +53,7 @@ impl Action {
             Self::Age(words) | Self::Simulate(words) => Some(("age", words)),
             Self::Frag(words) => Some(("frag", words)),
             Self::Bench(words) => Some(("bench", words)),
+            Self::Time(words) => Some(("time", words)),
             Self::Treat(_) => None,
         }
     }
@@ -78,8 +84,23 @@ impl Step {
             Action::Age(_) => true,
             Action::Treat(Treatment::TimeFileCopy { .. } | Treatment::TimeTreeCopy { .. }) => false,
             Action::Treat(_) => true,
-            Action::Simulate(_) | Action::Frag(_) | Action::Bench(_) => false,
+            Action::Simulate(_) | Action::Frag(_) | Action::Bench(_) | Action::Time(_) => false,
         }
+    }
+
+    /// Gives the step `--disk`, if it times anything that can be modelled and names no model itself.
+    /// Returns whether it has a model now.
+    pub fn model_on(&mut self, disk: &str) -> bool {
+        let has = |words: &[String], flag: &str| words.iter().any(|word| is_one_of(word, &[flag]));
+        let words = match &mut self.action {
+            Action::Age(words) if has(words, "--sample-bench") => words,
+            Action::Bench(words) | Action::Time(words) => words,
+            _ => return false,
+        };
+        if !has(words, "--disk") {
+            words.insert(0, format!("--disk={disk}"));
+        }
+        true
     }
 
     pub fn describe(&self) -> String {
@@ -193,6 +214,12 @@ fn read_action(
         }
         "frag" => Action::Frag(args),
         "bench" => Action::Bench(args),
+        "time" => {
+            let script = keys.get("run", text)?;
+            Action::Time(
+                args.into_iter().chain(["--"].into_iter().chain(shell(&script, true)).map(str::to_owned)).collect(),
+            )
+        }
         "defragment" => Action::Treat(Treatment::Defragment),
         "copy" => Action::Treat(Treatment::Copy),
         "trim" => Action::Treat(Treatment::Trim),

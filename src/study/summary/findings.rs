@@ -4,6 +4,8 @@ use super::Row;
 use super::rates::{self, RateComparison};
 use crate::base::units::{Unit, format_percent, format_seconds};
 use crate::compare::layout_changes;
+use crate::report::headline;
+use crate::result::difference::Comparison;
 use crate::study::spec::plan::{Case, Plan};
 
 /// A change in the free-space score, which runs from 0 to 100, that is worth a verdict.
@@ -13,22 +15,27 @@ const NOTABLE_MENDING: f64 = 0.1;
 /// With fewer excess fragments a file, a share of them would be a matter of a handful.
 const NOTABLE_EXCESS: f64 = 0.005;
 
-const IMAGE_CAVEAT: &str = "Timings were taken on loop images, which show little of what seeks cost. \
+const IMAGE_CAVEAT: &str = "The clock's timings were taken on loop images, which show little of what seeks cost. \
     The hard-disk speed is estimated from the layout, as a share of a contiguous read.";
 const LOAD_CAVEAT: &str =
     "States were timed one after another, so a change in the machine's load reads as a difference.";
 
 pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<RateComparison>) {
     let (mut findings, mut details, mut comparisons) = (Vec::new(), Vec::new(), Vec::new());
+    let mut headlines = Vec::new();
     let with_latency = plan.columns.iter().any(|column| column.unit == Unit::Nanoseconds);
     for case in &plan.cases {
         let own: Vec<&Row> = rows.iter().filter(|row| row.case == case.name && !did(row, "simulate")).collect();
         findings.extend(defragmenter_verdicts(&own));
         findings.extend(simulations(case, &own, rows));
         for (index, row) in own.iter().enumerate() {
+            headlines.extend(against_unaged(&row.against_unaged));
             let Some(baseline) = baseline_of(plan, case, row, &own[..index], rows) else { continue };
             let compared = rates::compare(baseline, row);
             details.extend(difference(baseline, row, &compared, with_latency).map(|sentence| (index, sentence)));
+            // A verdict that Holm's correction took away leads nothing.
+            let standing = compared.iter().filter(|one| one.claimed || one.difference.claim().is_none());
+            headlines.extend(headline(&standing.map(|one| &one.comparison).collect::<Vec<_>>()).map(|(text, _)| text));
             comparisons.extend(compared);
         }
     }
@@ -38,6 +45,7 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
     if findings.is_empty() {
         findings.extend(rows.iter().filter_map(description));
     }
+    findings.splice(..0, headlines);
     // A state can hold a failed attempt's changes though no sentence compares it.
     for case in rows.chunk_by(|one, next| one.case == next.case) {
         let caution =
@@ -50,13 +58,19 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
         findings.push(IMAGE_CAVEAT.to_owned());
     }
     let all_in_turns = plan.cases.iter().all(|case| {
-        let mut timed = case.steps.iter().filter(|step| step.kind == "bench" || step.kind.starts_with("time-"));
+        let mut timed = case.steps.iter().filter(|step| step.kind == "bench" || step.kind.starts_with("time"));
         case.disk.recipe().is_some() && timed.all(|step| step.turns.is_some())
     });
-    if (on_device || !all_in_turns) && comparisons.iter().any(|one| one.claimed) {
+    if (on_device || !all_in_turns) && comparisons.iter().any(|one| one.claimed && one.model.is_none()) {
         findings.push(LOAD_CAVEAT.to_owned());
     }
     (findings, comparisons)
+}
+
+fn against_unaged(compared: &[Comparison]) -> Option<String> {
+    let first = compared.first()?;
+    let unshown = || format!("{}, against its unaged copy: for {}, {}.", first.other, first.title(), first.sentence);
+    Some(headline(&compared.iter().collect::<Vec<_>>()).map_or_else(unshown, |(text, _)| text))
 }
 
 fn did(row: &Row, kind: &str) -> bool {

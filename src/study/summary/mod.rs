@@ -10,17 +10,20 @@ use serde::{Deserialize, Serialize};
 use super::folder::{Folder, REPORT, SUMMARY_JSON};
 use super::run::treatment::Treated;
 use super::spec::columns::{RATES, rate_column};
-use super::spec::plan::{Case, Plan};
+use super::spec::plan::{Case, Plan, slug};
 use super::spec::step::Action;
 use super::spec::treatment::Treatment;
 use crate::age::{AgeBody, Round};
-use crate::base::units::format_bytes;
+use crate::base::text::shell_line;
+use crate::base::units::{Unit, format_bytes};
 use crate::bench::TestResult;
 use crate::compare::Input;
-use crate::report::{self, Lead};
-use crate::result::figures::{self, Figure, SECONDS, SPACE_SAVED, Values};
+use crate::report::{self, Chart, Lead};
+use crate::result::difference::{Comparison, Repeats};
+use crate::result::figures::{self, Figure, MIB_PER_S, SECONDS, SPACE_SAVED, Values};
 use crate::result::{Code, Env, RunResult, Saved, Warning, Warnings};
 use crate::stats::summary::median;
+use crate::time::TimeBody;
 use rates::RateComparison;
 
 /// One timed test, with its repeats.
@@ -50,6 +53,12 @@ pub struct Row {
     #[serde(serialize_with = "figures::serialize_values")]
     pub figures: Values,
     pub rates: Vec<Rate>,
+    /// What can be compared, each with its column. The steps' results hold the repeats.
+    #[serde(skip)]
+    timed: Vec<(Figure, Repeats)>,
+    /// What a time step found against its own unaged copy.
+    #[serde(skip)]
+    against_unaged: Vec<Comparison>,
     /// Such as `step 3 (command)`. The state includes what these changed before they failed.
     #[serde(default)]
     pub failed_attempts: Vec<String>,
@@ -74,6 +83,9 @@ impl StudyOptions {
 pub struct Summary {
     pub options: StudyOptions,
     pub description: String,
+    /// What others have found, to stand beside the table.
+    #[serde(default)]
+    pub reference: Vec<String>,
     /// Whether every step of every case is finished.
     pub complete: bool,
     pub findings: Vec<String>,
@@ -93,12 +105,26 @@ impl Summary {
         let columns: Vec<Figure> = self.columns.iter().filter(|column| wanted(column)).cloned().collect();
         let rows = self.rows.iter().filter(|row| columns.iter().any(|column| column.value_in(&row.figures).is_some()));
         let rows = rows.map(|row| (row.label.clone(), row.figures.clone())).collect();
-        Lead { findings: self.findings.clone(), columns, rows }
+        let own = self.rows.iter().flat_map(|row| &row.against_unaged);
+        let comparisons = self.comparisons.iter().map(|one| &one.comparison).chain(own).cloned().collect();
+        Lead {
+            findings: self.findings.clone(),
+            columns,
+            rows,
+            comparisons,
+            reference: self.reference.clone(),
+            command: String::new(),
+        }
     }
 }
 
 /// Reads every finished step's result, and saves the summary and the report beside them.
-pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Warnings) -> Result<RunResult<Summary>> {
+pub fn write(
+    plan: &Plan,
+    folder: &Folder,
+    on_device: bool,
+    mut warnings: Warnings,
+) -> Result<(RunResult<Summary>, Vec<Chart>)> {
     let (mut rows, mut charted, mut complete) = (Vec::new(), Vec::new(), true);
     let mut cautions = Vec::new();
     let mut doubts: Vec<(Warning, Vec<String>)> = Vec::new();
@@ -154,13 +180,30 @@ pub fn write(plan: &Plan, folder: &Folder, on_device: bool, mut warnings: Warnin
     }
     let options = StudyOptions::of(plan);
     let columns = columns_of(plan, &rows);
-    let body =
-        Summary { options, description: plan.description.clone(), complete, findings, columns, rows, comparisons };
+    let body = Summary {
+        options,
+        reference: plan.reference.clone(),
+        description: plan.description.clone(),
+        complete,
+        findings,
+        columns,
+        rows,
+        comparisons,
+    };
     let result = RunResult { warnings, ..RunResult::new("study", Env::of_machine(), body) };
     result.save(&folder.path.join(SUMMARY_JSON))?;
-    let page = report::page(&result.body.title(), &charted, Some(&result.body.table(|_| true)))?;
-    crate::base::outfile::replace(&folder.path.join(REPORT), page.as_bytes())?;
-    Ok(result)
+    let lead = Lead { command: command_for(plan, on_device), ..result.body.table(|_| true) };
+    let report = report::make(&result.body.title(), &charted, Some(&lead))?;
+    crate::base::outfile::replace(&folder.path.join(REPORT), report.page.as_bytes())?;
+    Ok((result, report.charts))
+}
+
+/// A device is left for the reader to name, since a pasted command would erase it.
+fn command_for(plan: &Plan, on_device: bool) -> String {
+    let study = plan.source.path.as_ref().map_or(plan.source.name.clone(), |path| path.display().to_string());
+    let assignments = plan.assignments.iter().flat_map(|assignment| ["--set", assignment]);
+    let device = if on_device { &["--erase-device", "DEVICE"][..] } else { &[] };
+    shell_line(["study", &study, "-o", "out"].into_iter().chain(assignments).chain(device.iter().copied()))
 }
 
 fn row_for<'a>(rows: &'a mut Vec<Row>, case: &Case, state: &str) -> &'a mut Row {
@@ -181,6 +224,11 @@ fn columns_of(plan: &Plan, rows: &[Row]) -> Vec<Figure> {
                     columns.push(rate_column(key, title));
                 }
             }
+            for (column, _) in rows.iter().flat_map(|row| &row.timed) {
+                if columns.iter().all(|known| known.key != column.key) {
+                    columns.push(column.clone());
+                }
+            }
         } else if rows.iter().any(|row| column.value_in(&row.figures).is_some()) {
             columns.push(column.clone());
         }
@@ -199,44 +247,70 @@ impl Row {
         let mut input = Input::from_saved(&self.label, saved)?;
         match action {
             Action::Age(_) => {
-                self.digest = input.digest;
+                self.digest = input.digest.take();
                 // The write cost of the aged filesystem. One round depends on the last, so these are not repeats.
                 let rates = Round::write_rates(&saved.decode::<AgeBody>()?.body.history.rounds);
                 let late = rates[rates.len() / 2..].iter().map(|&(_, rate)| rate).collect();
-                self.add_rate("rounds", "writes of late rounds", late, None);
+                self.add_rate("rounds", Repeats::new(&MIB_PER_S, "writes of late rounds", late, &[]), false);
             }
+            Action::Time(words) => self.take_in_time(words.last().map_or("", String::as_str), &saved.decode()?.body),
             Action::Simulate(_) => input.figures.retain(|key, _| key.ends_with("_fragments")),
             // The latencies in the table are the workload's, and not those of measuring it.
             _ => input.figures.retain(|key, _| !key.starts_with("latency.")),
         }
-        self.figures.extend(input.figures);
+        self.figures.append(&mut input.figures);
         for test in &input.tests {
-            self.take_in_test(test, &input.tests);
+            self.take_in_test(test, &input);
         }
         Ok(input.warnings)
     }
 
-    /// `warnings` is `None` for rates that are not independent repeats.
-    fn add_rate(&mut self, key: &str, title: &str, mib_per_s: Vec<f64>, warnings: Option<&[Code]>) {
-        let tainted_by: Vec<Code> = warnings.into_iter().flatten().filter(|code| code.taints_rate()).cloned().collect();
-        let comparable = warnings.is_some() && tainted_by.is_empty();
-        let key = format!("mib_per_s.{key}");
-        if let Some(median) = median(&mib_per_s) {
-            self.figures.insert(key.clone(), median);
-            self.rates.retain(|rate| rate.key != key);
-            self.rates.push(Rate { key, title: title.to_owned(), mib_per_s, comparable, tainted_by });
+    /// The median goes among the figures, under the figure's key and `name`.
+    fn add_rate(&mut self, name: &str, repeats: Repeats, are_independent: bool) {
+        let Some(median) = median(&repeats.values) else { return };
+        let key = format!("{}.{name}", repeats.figure.key);
+        let title = format!("{}{}", repeats.title, if repeats.model.is_some() { ", modelled" } else { "" });
+        self.figures.insert(key.clone(), median);
+        self.rates.retain(|rate| rate.key != key);
+        self.timed.retain(|(column, _)| column.key != key);
+        let mut column = repeats.figure.clone();
+        (column.key, column.title) = (key.clone().into(), title.clone().into());
+        if column.unit == Unit::MibPerS {
+            let tainted_by: Vec<Code> = repeats.tainted_by().cloned().collect();
+            let comparable = are_independent && tainted_by.is_empty();
+            self.rates.push(Rate { key, title, mib_per_s: repeats.values.clone(), comparable, tainted_by });
+        }
+        if are_independent {
+            self.timed.push((column, repeats));
         }
     }
 
-    fn take_in_test(&mut self, test: &TestResult, all: &[TestResult]) {
+    /// Steps with the same script are compared with each other.
+    fn take_in_time(&mut self, script: &str, body: &TimeBody) {
+        let (Some(own), model) = (body.targets.last(), body.options.disk.as_ref()) else { return };
+        let title = format!("`{:.40}`", script.trim().lines().next().unwrap_or_default());
+        let timed = own.repeats(&title, model);
+        if let [copy, _] = &body.targets[..] {
+            let baseline = format!("{} (unaged)", self.label);
+            self.against_unaged
+                .extend(Comparison::all((&baseline, &copy.repeats(&title, model)), (&self.label, &timed)));
+        }
+        for repeats in timed {
+            self.add_rate(&slug(script), repeats, true);
+        }
+    }
+
+    fn take_in_test(&mut self, test: &TestResult, input: &Input) {
         let name = test.test.name();
         let title = match test.size {
-            _ if all.iter().any(|other| other.block != test.block) => test.title(),
+            _ if input.tests.iter().any(|other| other.block != test.block) => test.title(),
             Some(size) => format!("{name} {}", format_bytes(size)),
             None => format!("{name} read"),
         };
         let key = format!("{name}.{}.{}", test.size.map_or("all".to_owned(), |size| size.to_string()), test.block);
-        self.add_rate(&key, &title, test.mib_per_s.clone(), Some(&test.warnings));
+        for rates in test.rates(input.model.as_ref()) {
+            self.add_rate(&key, Repeats { title: title.clone(), ..rates }, true);
+        }
     }
 
     fn take_in_treatment(&mut self, treated: Treated, warnings: &[Code]) {
@@ -244,10 +318,10 @@ impl Row {
         match treated.options {
             Treatment::TimeFileCopy { size, .. } => {
                 let (key, title) = (format!("file-copy.{size}"), format!("copy {}", format_bytes(size)));
-                self.add_rate(&key, &title, treated.mib_per_s, Some(warnings));
+                self.add_rate(&key, Repeats::new(&MIB_PER_S, &title, treated.mib_per_s, warnings), true);
             }
             Treatment::TimeTreeCopy { .. } => {
-                self.add_rate("tree-copy", "tree copy", treated.mib_per_s, Some(warnings))
+                self.add_rate("tree-copy", Repeats::new(&MIB_PER_S, "tree copy", treated.mib_per_s, warnings), true)
             }
             _ => *self.figures.entry(SECONDS.to_owned()).or_default() += treated.seconds,
         }

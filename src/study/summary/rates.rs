@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Rate, Row};
-use crate::compare::Difference;
+use super::Row;
+use crate::result::Figure;
+use crate::result::difference::{Comparison, Repeats};
 use crate::stats::{self, SIGNIFICANCE};
 
 /// With this many repeats, the least p-value is far below what any number of tests asks for.
@@ -12,35 +13,39 @@ const AMPLE_REPEATS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RateComparison {
-    pub baseline: String,
-    pub other: String,
     pub key: String,
-    pub title: String,
     #[serde(flatten)]
-    pub difference: Difference,
+    pub comparison: Comparison,
     /// Whether the verdict stands after Holm's correction over the tests of these two rows.
+    /// Modelled figures are judged apart from those of the clock.
     pub claimed: bool,
     /// How many repeats it would take, if with these no outcome of this test could have been claimed.
     pub repeats_needed: Option<usize>,
 }
 
+impl std::ops::Deref for RateComparison {
+    type Target = Comparison;
+
+    fn deref(&self) -> &Comparison {
+        &self.comparison
+    }
+}
+
 pub fn compare(baseline: &Row, row: &Row) -> Vec<RateComparison> {
-    let has_repeats = |rate: &&Rate| rate.comparable || !rate.tainted_by.is_empty();
-    let (mut compared, unjudged): (Vec<RateComparison>, Vec<_>) = (row.rates.iter().filter(has_repeats))
-        .filter_map(|rate| {
-            let old = baseline.rates.iter().filter(has_repeats).find(|old| old.key == rate.key)?;
-            let tainted_by = old.tainted_by.iter().chain(&rate.tainted_by);
-            Some(RateComparison {
-                baseline: baseline.label.clone(),
-                other: row.label.clone(),
-                key: rate.key.clone(),
-                title: rate.title.clone(),
-                difference: Difference::between(&old.mib_per_s, &rate.mib_per_s, tainted_by),
-                claimed: false,
-                repeats_needed: None,
-            })
-        })
-        .partition(|one| one.difference.tainted_by.is_empty());
+    let compare = |(column, new): &(Figure, Repeats)| {
+        let (_, old) = baseline.timed.iter().find(|(known, _)| known.key == column.key)?;
+        // Within a study the key decides what belongs together.
+        let old = Repeats { title: new.title.clone(), ..old.clone() };
+        let comparison = Comparison::all((&baseline.label, &[old]), (&row.label, std::slice::from_ref(new))).pop()?;
+        Some(RateComparison { key: column.key.to_string(), comparison, claimed: false, repeats_needed: None })
+    };
+    let (modelled, by_clock) = row.timed.iter().filter_map(compare).partition(|one| one.model.is_some());
+    [by_clock, modelled].into_iter().flat_map(judge_together).collect()
+}
+
+fn judge_together(all: Vec<RateComparison>) -> Vec<RateComparison> {
+    let (mut compared, unjudged): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|one| one.difference.tainted_by.is_empty());
     // With ties, the normal approximation can go below what so few repeats allow.
     let least: Vec<f64> = compared.iter().map(|one| least_p(one.difference.repeats)).collect();
     let p_values: Vec<f64> = compared
@@ -81,19 +86,30 @@ fn repeats_for(tests: usize, least: usize) -> usize {
 
 /// Each sentence starts with a space.
 pub fn sentences(all: &[RateComparison]) -> String {
+    let (by_clock, modelled) = all.split_at(all.partition_point(|one| one.model.is_none()));
+    match modelled.first().and_then(|one| one.model.as_ref()) {
+        Some(model) => {
+            sentences_of(modelled, &format!("Modelled on {model}"), " by the model")
+                + &sentences_of(by_clock, "Timed", " by the clock")
+        }
+        None => sentences_of(by_clock, "Timed", ""),
+    }
+}
+
+fn sentences_of(all: &[RateComparison], heading: &str, how: &str) -> String {
     let (compared, tainted) = all.split_at(all.partition_point(|one| one.difference.tainted_by.is_empty()));
     let unjudged =
-        tainted.iter().filter_map(|one| Some(format!(" For {}, {}.", one.title, one.difference.unjudged()?))).join("");
+        tainted.iter().filter_map(|one| Some(format!(" For {}, {}.", one.name(), one.difference.unjudged()?))).join("");
     let claims: Vec<String> = (compared.iter().filter(|one| one.claimed))
-        .filter_map(|one| Some(format!("{} is {}", one.title, one.difference.claim()?)))
+        .filter_map(|one| Some(format!("{} is {}", one.title(), one.difference.claim()?)))
         .collect();
     let open: Vec<&RateComparison> = compared.iter().filter(|one| one.repeats_needed.is_some()).collect();
     let judged = match (claims.len(), compared.len() - claims.len() - open.len()) {
         (0, 0) => String::new(),
-        (0, _) if open.is_empty() => " No difference in speed was shown.".to_owned(),
-        (0, rest) => format!(" No difference in speed was shown in {rest} of the tests."),
-        (_, 0) => format!(" Timed: {}.", claims.join(", ")),
-        (_, rest) => format!(" Timed: {}; no difference was shown in {rest} more.", claims.join(", ")),
+        (0, _) if open.is_empty() => format!(" No difference in speed was shown{how}."),
+        (0, rest) => format!(" No difference in speed was shown{how} in {rest} of the tests."),
+        (_, 0) => format!(" {heading}: {}.", claims.join(", ")),
+        (_, rest) => format!(" {heading}: {}; no difference was shown in {rest} more.", claims.join(", ")),
     };
     judged + &too_few_repeats(&open, compared.len()).unwrap_or_default() + &unjudged
 }
@@ -107,10 +123,10 @@ fn too_few_repeats(open: &[&RateComparison], tests: usize) -> Option<String> {
         (some, all) if some == all => format!("{all} tests together"),
         (some, all) => format!("{some} of the {all} tests"),
     };
-    let mut ratios: Vec<(f64, &str)> =
-        open.iter().filter_map(|one| Some((one.difference.ratio?, one.title.as_str()))).collect();
+    let mut ratios: Vec<(f64, String)> =
+        open.iter().filter_map(|one| Some((one.difference.ratio?, one.name()))).collect();
     ratios.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let shown = |&(ratio, title): &(f64, &str)| format!("{ratio:.*}x ({title})", if ratio < 0.1 { 3 } else { 2 });
+    let shown = |(ratio, title): &(f64, String)| format!("{ratio:.*}x ({title})", if *ratio < 0.1 { 3 } else { 2 });
     let observed = match &ratios[..] {
         [] => String::new(),
         [only] => format!(" Unconfirmed, the median rate was {}.", shown(only)),
@@ -123,21 +139,21 @@ fn too_few_repeats(open: &[&RateComparison], tests: usize) -> Option<String> {
 mod tests {
     use super::*;
     use crate::result::Code;
+    use crate::result::figures::MIB_PER_S;
     use crate::study::{BUILT_IN, Source, spec::file::Document, spec::file::text_of};
 
     /// The first test runs at `share` of its earlier rate, and the others as before.
     fn said(tests: usize, repeats: usize, share: f64, comparable: bool) -> String {
         let row = |share: f64, offset: f64| {
-            let rate = |test: usize| Rate {
-                key: test.to_string(),
-                title: format!("read {test}"),
-                mib_per_s: (0..repeats)
-                    .map(|repeat| (1000.0 + repeat as f64 + offset) * if test == 0 { share } else { 1.0 })
-                    .collect(),
-                comparable,
-                tainted_by: if comparable { Vec::new() } else { vec![Code::ReadsCached] },
-            };
-            Row { rates: (0..tests).map(rate).collect(), ..Row::default() }
+            let mut row = Row::default();
+            for test in 0..tests {
+                let rate = |repeat: usize| (1000.0 + repeat as f64 + offset) * if test == 0 { share } else { 1.0 };
+                let warnings = if comparable { &[][..] } else { &[Code::ReadsCached] };
+                let rates =
+                    Repeats::new(&MIB_PER_S, &format!("read {test}"), (0..repeats).map(rate).collect(), warnings);
+                row.add_rate(&test.to_string(), rates, true);
+            }
+            row
         };
         sentences(&compare(&row(1.0, 0.0), &row(share, 0.01)))
     }

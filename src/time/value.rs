@@ -1,0 +1,56 @@
+//! The program's own figure, from its output.
+
+use anyhow::Result;
+use regex_lite::{Regex, RegexBuilder};
+
+use super::stopwatch::Lap;
+use super::{TargetResult, fio};
+use crate::base::sheet::whole_number;
+use crate::result::{Code, Warnings};
+
+pub struct Value(Option<Regex>);
+
+impl Value {
+    pub fn new(pattern: Option<&str>) -> Result<Self> {
+        let regex = pattern.map(|pattern| RegexBuilder::new(pattern).multi_line(true).build()).transpose();
+        regex.map(Self).map_err(|error| bad_input!("--value is not a regular expression: {error}"))
+    }
+
+    /// Adds the figure of the repeat that `result` has just been given, if one is asked for or fio printed one.
+    pub fn record(&self, lap: &Lap, result: &mut TargetResult, warnings: &mut Warnings) {
+        let value = match &self.0 {
+            Some(regex) => last_match(regex, &lap.output)
+                .inspect_err(|cause| warnings.add_once(Code::ValueMissing, format!("--value {cause}")))
+                .ok(),
+            None => fio::overall_mib_per_s(&lap.output[0]),
+        };
+        if self.0.is_some() || value.is_some() || !result.value.is_empty() {
+            result.value.resize(result.seconds.len() - 1, None);
+            result.value.push(value);
+        }
+    }
+}
+
+/// The first group that took part in the last match, or else all of that match.
+fn last_match(regex: &Regex, streams: &[String]) -> Result<f64, String> {
+    let found =
+        streams.iter().find_map(|text| regex.captures_iter(text).last()).ok_or("matched nothing in the output")?;
+    let text = found.iter().skip(1).flatten().next().map_or(&found[0], |group| group.as_str()).trim();
+    let (whole, decimals) = text.split_once('.').unwrap_or((text, "0"));
+    let grouped = || format!("{}.{decimals}", whole_number(whole.as_bytes())?).parse().ok();
+    let number = text.parse::<f64>().ok().or_else(grouped).filter(|number| number.is_finite());
+    number.ok_or_else(|| format!("matched '{text:.60}', which is not a number: put only the number in brackets"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_match_counts_and_stdout_comes_first() {
+        let output = ["tps = 12\ntps = 1,234.5 (final)\n".to_owned(), "tps = 7\ntook 1,5 s".to_owned()];
+        let find = |pattern: &str| last_match(&Regex::new(pattern).unwrap(), &output);
+        assert_eq!((find(r"tps = (\S+)"), find(r"\d+")), (Ok(1234.5), Ok(5.0)));
+        assert!(find(r"took (\S+)").is_err() && find("tps").is_err() && find("absent").is_err());
+    }
+}
