@@ -12,5 +12,6 @@ mod limits;
 mod report;
 mod study;
 mod support;
+mod time;
 mod warnings;
 mod workloads;

@@ -13,6 +13,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("mkntfs", "ntfs-3g"),
     ("mergerfs", "mergerfs"),
     ("fio", "fio"),
+    ("hyperfine", "hyperfine"),
     ("strace", "strace"),
     ("git", "git"),
     ("mpirun", "openmpi-bin"),
