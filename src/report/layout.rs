@@ -1,7 +1,7 @@
 //! Charts of how files and free space lie.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::html;
+use maud::Markup;
 
 use super::chart::{Axis, Cell, Chart, Mark, WIDTH, plot, swatch};
 use super::subjects::Subject;
@@ -96,10 +96,8 @@ fn disk_map(subject: &Subject) -> Option<Chart> {
         note: format!("{}, left to right and then down.", format_bytes(map.bytes)),
         width: WIDTH,
         height,
-        drawing: html! {
-            image href=(source) width=(WIDTH) height=(height) preserveAspectRatio="none" {}
-            rect.axis width=(WIDTH) height=(height) fill="none" {}
-        },
+        drawing: Markup::default(),
+        picture: Some(source),
         legend: map.legend().into_iter().map(|(kind, name)| (key(kind.colour()), name.to_owned())).collect(),
         columns: ["row", "cells: . free; c contiguous; F fragmented; u unallocated; o other"]
             .map(String::from)

@@ -36,6 +36,8 @@ pub struct Subject {
     pub bench: Option<RunResult<BenchBody>>,
     /// The same results as `compare` reads them, but for those that hold no measurement.
     inputs: Vec<Input>,
+    /// Those of its benchmark, even where `compare` would call that damaged.
+    rates: Vec<Repeats>,
     /// One for each sample of the aging.
     sampled: Vec<Values>,
 }
@@ -56,7 +58,8 @@ impl Subject {
     }
 
     pub fn timed(&self) -> impl Iterator<Item = &Repeats> {
-        self.inputs.iter().flat_map(|input| &input.timed).flat_map(|(_, all)| all)
+        let times = self.input(Kind::Time).into_iter().flat_map(|input| &input.timed).flat_map(|(_, all)| all);
+        times.chain(&self.rates)
     }
 
     pub fn repeats_of(&self, wanted: &Repeats) -> Option<&Repeats> {
@@ -211,7 +214,11 @@ impl Collection {
                 subject.sampled = samples.map(|sample| figures::of_sample(sample, has_capacity)).collect();
             }
             Kind::Frag => subject.frag = Some(saved.decode()?),
-            Kind::Bench => subject.bench.insert(saved.decode()?).body.tests = tests_of(saved)?,
+            Kind::Bench => {
+                let body = &mut subject.bench.insert(saved.decode()?).body;
+                body.tests = tests_of(saved)?;
+                subject.rates = body.tests.iter().flat_map(|test| test.rates(body.options.disk.as_ref())).collect();
+            }
             Kind::Time => {}
         }
         subject.inputs.extend(Input::from_saved(&name, saved));
@@ -223,19 +230,18 @@ impl Collection {
         let further = saved.decode::<BenchBody>()?;
         let is_new_to = |subject: &Subject| further.body.tests.iter().all(|test| subject.test(&test.title()).is_none());
         let subject = self.subjects.iter_mut().find(|subject| subject.name == label && is_new_to(subject));
-        let Some(Subject { bench: Some(bench), inputs, .. }) = subject else { return Ok(false) };
+        let Some(Subject { bench: Some(bench), inputs, rates, .. }) = subject else { return Ok(false) };
         let mut latencies = Recorder::default();
         if [&bench.latency, &further.latency].into_iter().all(|saved| latencies.absorb_saved(saved).is_ok()) {
             bench.latency = latencies.summary();
         }
-        bench.body.tests.extend(tests_of(saved)?);
+        let (tests, model) = (tests_of(saved)?, further.body.options.disk);
+        rates.extend(tests.iter().flat_map(|test| test.rates(model.as_ref())));
+        bench.body.tests.extend(tests);
         for input in inputs.iter_mut().filter(|input| input.kind == Kind::Bench) {
             input.tests.clone_from(&bench.body.tests);
-            let Ok(more) = Input::from_saved(label, saved) else { continue };
-            input.model = input.model.take().or(more.model);
-            for ((_, known), (_, added)) in input.timed.iter_mut().zip(more.timed) {
-                known.extend(added);
-            }
+            input.timed = vec![(String::new(), rates.clone())];
+            input.model = input.model.take().or(model.clone());
         }
         Ok(true)
     }

@@ -100,7 +100,7 @@ fn plan(study: &Path, args: &Args) -> Result<Plan> {
     let device = args.erase_device.as_ref().map(size_of).transpose()?;
     let mut source = Source::find(study)?;
     if let Some(folder) = &args.output {
-        source = source.as_begun_in(folder);
+        source = source.carrying_on_in(folder);
     }
     let assignments: Vec<String> =
         args.set.iter().cloned().chain(args.disk.iter().map(|model| format!("disk={model}"))).collect();

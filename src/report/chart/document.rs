@@ -15,6 +15,8 @@ pub struct Chart {
     pub width: f64,
     pub height: f64,
     pub drawing: Markup,
+    /// A bitmap in place of the drawing, as a data URL.
+    pub picture: Option<String>,
     /// Each key is drawn around the origin, within 5 of it.
     pub legend: Vec<(Markup, String)>,
     /// What it shows, as a table.
@@ -37,8 +39,11 @@ impl maud::Render for Chart {
         html! {
             figure.wide[self.width > WIDTH] {
                 figcaption { b { (self.title) } @if !self.note.is_empty() { span { (self.note) } } }
-                svg.chart viewBox={ "0 0 " (self.width) " " (self.height) } role="img" aria-label=(self.title) { (self.drawing) }
-                ul.legend { @for (key, name) in &self.legend { li { svg viewBox="-5 -5 10 10" { (key) } (name) } } }
+                @match &self.picture {
+                    Some(source) => img src=(source) alt=(self.title);,
+                    None => svg.chart viewBox={ "0 0 " (self.width) " " (self.height) } role="img" aria-label=(self.title) { (self.drawing) },
+                }
+                ul.legend { @for (key, name) in &self.legend { li.key { svg viewBox="-5 -5 10 10" { (key) } (name) } } }
             }
         }
     }
@@ -67,6 +72,9 @@ impl Chart {
                 style { (PreEscaped(CSS)) }
                 rect width=(width) height=(height) fill="#fff" {}
                 (self.drawing)
+                @if let Some(source) = &self.picture {
+                    image href=(source) width=(self.width) height=(self.height) preserveAspectRatio="none" {}
+                }
                 @for ((key, name), (x, y)) in self.legend.iter().zip(places) {
                     g transform={ "translate(" (x) " " (y) ")" } { (key) text x="10" y="4" { (name) } }
                 }

@@ -102,6 +102,16 @@ impl Area {
     /// With no legend or table yet.
     fn chart(self, title: &str, note: &str, drawing: Markup) -> Chart {
         let (title, note, width, height) = (title.to_owned(), note.to_owned(), self.right + 28.0, self.bottom + 42.0);
-        Chart { title, note, width, height, drawing, legend: Vec::new(), columns: Vec::new(), rows: Vec::new() }
+        Chart {
+            title,
+            note,
+            width,
+            height,
+            drawing,
+            picture: None,
+            legend: Vec::new(),
+            columns: Vec::new(),
+            rows: Vec::new(),
+        }
     }
 }

@@ -47,7 +47,7 @@ impl Source {
     }
 
     /// A built-in study changes from release to release, but a folder carries on with the text that it was begun with.
-    pub fn as_begun_in(mut self, folder: &Path) -> Self {
+    pub fn carrying_on_in(mut self, folder: &Path) -> Self {
         if self.path.is_none()
             && let Ok(Saved { json, .. }) = Saved::read(&folder.join(SUMMARY_JSON))
             && json["options"]["study"] == *self.name

@@ -1,5 +1,6 @@
 //! `fsage bench`.
 
+mod additions;
 mod faults;
 mod figures;
 mod refusals;

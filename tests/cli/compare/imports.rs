@@ -70,3 +70,37 @@ fn fraggys_table_reads_alike_however_it_was_saved() {
         fsage("compare plain saved").inside(scratch.path()).refused("saved, line 3");
     }
 }
+
+#[test]
+fn a_column_of_seconds_reads_alike_however_it_was_saved() {
+    let scratch = Scratch::new();
+    scratch.write("old", "1\n1.1\n0.9\n1.2\n0.8\n");
+    for saved in [
+        "seconds\n3\n3.5\n2.5\n3.25\n2.75\n",
+        "\u{feff}Load time in seconds\r\n\r\nRun;Seconds\r\n1;3\r\n2;3,5\r\n;\r\n3;2,5\r\n4;3,25\r\n5;2,75\r\nTotal;15\r\n",
+    ] {
+        scratch.write("new", saved);
+        let result = fsage("compare old new").inside(scratch.path()).json();
+        assert_eq!(result["comparisons"][0]["repeats"], json!([5, 5]));
+        assert_eq!(result["findings"][0], "new against old: the command is 3.0x slower.");
+    }
+    for row in ["\"1,250\"", "-1", "fast", "NaN"] {
+        scratch.write("new", format!("seconds\n2\n{row}\n"));
+        fsage("compare old new").inside(scratch.path()).refused("new, line 3");
+    }
+}
+
+#[test]
+fn fios_jobs_add_up_within_a_group_and_groups_are_repeats() {
+    let scratch = Scratch::new();
+    let job =
+        |group: u64, mib_per_s: u64| json!({"groupid": group, "read": {"io_bytes": 1, "bw_bytes": mib_per_s << 20}});
+    let jobs = [job(0, 10), job(0, 20), job(1, 50)];
+    let run = json!({"fio version": "fio-3.33", "global options": {"bs": "256k", "size": "4M"}, "jobs": jobs});
+    scratch.write("fio", format!("fio: a note\n{run:#}\n{run:#}\n"));
+    save(&scratch, "own", "bench", reads(&FRESH));
+    let comparison = fsage("compare fio own").inside(scratch.path()).json()["comparisons"][0].take();
+    assert_eq!((&comparison["repeats"], &comparison["median_mib_per_s"]), (&json!([4, 5]), &json!([40.0, 100.0])));
+    scratch.write("cut", &run.to_string()[..60]);
+    fsage("compare cut own").inside(scratch.path()).refused("cut is not fio's JSON");
+}

@@ -1,3 +1,4 @@
+mod gate;
 mod imports;
 
 use std::path::PathBuf;

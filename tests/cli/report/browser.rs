@@ -78,6 +78,7 @@ fn every_chart_is_drawn_and_labels_stay_text() {
         "read 2 MiB in 64 KiB blocks",
         "Latency percentiles: read",
         "Seek plot",
+        "Each state against its baseline",
         "Profile against outcome: size",
     ] {
         let mut captions = seen["captions"].as_array().unwrap().iter();

@@ -42,7 +42,7 @@ fn a_slowdown_is_claimed_only_where_the_statistics_show_it() {
         |rates: &[f64]| page(&[bench("fresh", "read", &FAST[..rates.len()]), bench("aged", "read", rates)]);
     let shown = against_fast(&SLOW);
     assert!(shown.contains("aged against fresh: reads are 24% slower"));
-    let places = ["24% slower", "<h2>Environment", "<svg"].map(|part| shown.find(part).unwrap());
+    let places = ["<svg", "<li>1.32x the time", "<h2>Environment", "<h2>Methods"].map(|part| shown.find(part).unwrap());
     assert!(places.is_sorted());
 
     let overlapping = against_fast(&[50.0, 60.0, 76.0, 110.0, 120.0]);
@@ -81,6 +81,42 @@ fn many_results_are_compared_and_charted_by_group() {
     assert!(page.contains("xfs / state 6 against xfs / state 0") && !page.contains("slower"));
     assert_eq!((page.matches("<summary>Charts: ").count(), page.matches("<b>Fragments a file</b>").count()), (4, 4));
     assert_eq!(page.split_once("More findings").unwrap().0.matches("<li>").count(), 8);
+}
+
+#[test]
+fn nine_states_share_their_charts_and_each_chart_is_a_file_with_its_data() {
+    let scratch = Scratch::new();
+    let mut run = fsage("report --figures figures").inside(scratch.path());
+    let mut results = Vec::new();
+    for (state, rates, fragments) in [("fresh", FAST, 1), ("aged", SLOW, 497), ("<copied> & =1", FAST, 1)] {
+        for filesystem in ["ext4", "xfs", "btrfs"] {
+            let label = format!("{filesystem} / {state}");
+            let mut timed = bench(&label, "read", &rates);
+            timed["tests"][0]["fragments"] = json!([fragments]);
+            results.extend([timed, frag(&label, 5, 0.5)]);
+        }
+    }
+    let page = page(&results);
+    assert!(page.contains("497 fragments against 1") && page.matches("<b>Fragments a file</b>").count() == 1);
+    for (number, result) in results.iter().enumerate() {
+        run = run.arg(scratch.write(&format!("{number}.json"), result.to_string()));
+    }
+    run.ok();
+    assert_eq!(scratch.join("figures").read_dir().unwrap().count(), 2 * page.matches("<figure").count());
+    let read = |kind: &str| {
+        std::fs::read_to_string(scratch.join(format!("figures/01-each-state-against-its-baseline.{kind}"))).unwrap()
+    };
+    let (svg, table) = (read("svg"), read("csv"));
+    assert!(svg.contains("xmlns=") && svg.contains("&lt;copied&gt; &amp;") && svg.contains(">by the clock<"), "{svg}");
+    let first = format!("ext4 / aged against fresh: read 1 MiB in 4 KiB blocks,by the clock,{:.6}", 100.0 / 76.0);
+    assert!(table.lines().count() == 7 && table.lines().nth(1).unwrap().starts_with(&first), "{table}");
+}
+
+#[test]
+fn a_comparison_that_an_earlier_release_saved_is_charted() {
+    let stored = crate::support::read_json(crate::layers::project("tests/fixtures/compare-result-v1.json"));
+    let page = page(&[stored]);
+    assert!(page.contains("b against a: read 4 MiB in 256 KiB blocks") && page.contains("76.0 MiB/s"));
 }
 
 #[test]

@@ -1,13 +1,15 @@
 mod bad_input;
 mod directories;
 mod resuming;
+mod timing;
 mod treatments;
 
 use serde_json::Value;
 
 use crate::support::{Run, Scratch, fsage};
 
-const BUILT_IN: [&str; 6] = ["countermeasures", "fullness", "utilisation", "defrag-passes", "streams", "compression"];
+const BUILT_IN: [&str; 7] =
+    ["countermeasures", "fullness", "conway", "utilisation", "defrag-passes", "streams", "compression"];
 
 /// Saves `text` as study.toml, and readies a run of it into `out`.
 fn study(scratch: &Scratch, text: &str) -> Run {
@@ -123,10 +125,10 @@ fn a_samples_command_gets_the_variables_from_its_environment() {
 fn a_dry_run_has_every_format() {
     let outline = fsage("study streams --dry-run").json();
     let case = &outline["cases"][1];
-    assert!(outline["dry_run"] == true && case["name"] == "ext4 streams=2" && case["steps"][2]["do"] == "simulate");
+    assert!(outline["dry_run"] == true && case["name"] == "ext4 streams=2" && case["steps"][3]["do"] == "simulate");
     let table = fsage("study streams --dry-run --format csv").ok().stdout;
     assert!(
-        table.starts_with("case,disk,state,do,description\next4 streams=1,") && table.lines().count() == 13,
+        table.starts_with("case,disk,state,do,description\next4 streams=1,") && table.lines().count() == 16,
         "{table}"
     );
 }

@@ -1,0 +1,80 @@
+//! Modelled times of real requests. No test here asserts on the clock.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::*;
+
+const READ_ALL: &str = "find . -type f -exec cat '{''}' + >/dev/null";
+
+#[test]
+#[ignore = "needs root"]
+fn the_hard_disk_agrees_with_frags_estimate_and_repeats_on_a_busy_machine() {
+    let scratch = Scratch::new();
+    let run = |words: &str| fsage(words).inside(scratch.path());
+    run("image create a.img --image-size 256M").ok();
+    // The file fills holes in others, some near and some far.
+    let script = "for i in $(seq 100); do fallocate -l $((i % 6 ? 2400 : 200))k f$i; done; \
+        while fallocate -l 1M rest$((i += 1)); do :; done; cat /dev/zero >rest; sync -f .; \
+        for i in $(seq 100); do fallocate -p -o 64k -l 32k f$i; done; sync -f .; \
+        dd if=/dev/zero of=file bs=32k count=95 conv=fsync; rm f[0-9]* rest*";
+    run("image run a.img -- sh -c").arg(script).ok();
+    let scan = run("frag --image a.img").json();
+    assert!(scan["files"]["fragments"].as_u64() > Some(80), "{}", scan["files"]);
+    let estimate = scan["disk_estimate"]["seconds"].as_f64().unwrap();
+
+    let is_done = AtomicBool::new(false);
+    let ran = std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+        }
+        let words = "--image a.img --image a.img --repeat 4 --disk hdd --mount-options noatime";
+        let ran = time(&scratch, words, "dd if=file of=/dev/null bs=1M iflag=direct").run();
+        is_done.store(true, Ordering::Relaxed);
+        ran
+    });
+    let result = ran.json();
+    let all = [0, 1].map(|target| numbers(&result["targets"][target]["modelled_seconds"])).concat();
+    assert!(all.iter().all(|seconds| (seconds / estimate - 1.0).abs() < 0.1), "{all:?} against {estimate}");
+    assert!(all.iter().all(|seconds| (seconds / all[0] - 1.0).abs() < 0.02), "{all:?}");
+    assert_eq!(comparison(&result, "modelled_seconds")["verdict"], "not_shown");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fsfb_is_slower_than_its_copy_on_xfs_and_when_full_on_ext4() {
+    let scratch = Scratch::new();
+    let run = |words: &str| fsage(words).inside(scratch.path()).ok();
+    let fsfb = "age --profile fsfb --set rounds=40 --set directories=20 --sample-every never";
+    run(&format!("{fsfb} --image xfs.img --fs xfs --image-size 300M --capacity 128M"));
+    run(&format!("{fsfb} --image full.img --image-size 64M --trace fsfb.csv"));
+    run("replay fsfb.csv --image roomy.img --image-size 640M --sample-every never");
+    for (words, at_least) in [("--image xfs.img --unaged", 4.0), ("--image roomy.img --image full.img", 1.3)] {
+        let result = time(&scratch, &format!("{words} --repeat 1 --disk hdd"), READ_ALL).ok().json();
+        let ratio = comparison(&result, "modelled_seconds")["ratio"].as_f64().unwrap();
+        assert!(ratio >= at_least, "{words}: {ratio}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, unshare"]
+fn a_users_model_prices_each_request_and_a_trace_that_lost_some_gives_no_figure() {
+    let disk = Disk::with_options("ext4", 32, "", "noatime");
+    std::fs::write(disk.join("file"), vec![1; 8 << 20]).unwrap();
+    std::fs::copy(project("tests/fixtures/disk-model-v1.toml"), disk.scratch.join("mine.toml")).unwrap();
+    let read = "dd if=file of=/dev/null bs=4k iflag=direct";
+    let result = time(&disk.scratch, "mnt --repeat 1 --disk mine.toml", read).ok().json();
+    // 2,048 requests of 1 ms, 8 MiB at 8 a second, and the flush of the final sync.
+    assert_eq!(result["targets"][0]["requests"], json!([2048]));
+    assert!((3.048..3.051).contains(&least(&result["targets"][0]["modelled_seconds"])), "{result}");
+
+    // The command's grandparent is fsage, which is held while its trace buffer, made tiny, overflows.
+    let overflow = format!(
+        "fsage=$(cut -d' ' -f4 /proc/$PPID/stat); unshare --mount sh -c \"mount -t tracefs tracefs /sys/kernel/tracing; \
+         echo 4 >/sys/kernel/tracing/instances/fsage-$fsage/buffer_size_kb\"; kill -STOP $fsage; {read}; kill -CONT $fsage"
+    );
+    let result = time(&disk.scratch, "mnt --repeat 1 --disk hdd", &overflow).ok().json();
+    assert_eq!(result["targets"][0]["modelled_seconds"], json!([null]));
+    assert!(warning_codes(&result).contains(&"lost_events"));
+    let memory = Disk::new("tmpfs", 1);
+    time(&memory.scratch, "mnt --disk hdd", "true").refused("not on a block device");
+}
