@@ -56,7 +56,7 @@ impl Mounted {
     }
 
     /// Mounts `source` under the name of `file`.
-    pub(super) fn known_as(file: &Path, source: &Path, access: Access, options: &str) -> Result<Self> {
+    pub fn known_as(file: &Path, source: &Path, access: Access, options: &str) -> Result<Self> {
         let name = show(file);
         if !crate::sys::is_root() {
             refuse!("mounting the image {name} needs root");
