@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::value_parser;
 
+use super::mount_args::MountArgs;
 use super::output::{OutputArgs, print};
 use super::table::{self, csv_cell, table};
 use super::terminal::Terminal;
@@ -13,6 +14,7 @@ use crate::base::error::Exit;
 use crate::base::text::{csv_text, printable};
 use crate::base::units::{Unit, format_count, format_nanos, or_unknown};
 use crate::bench::Model;
+use crate::disk::target::Target;
 use crate::result::RunResult;
 use crate::stats::summary::{Summary, median};
 use crate::time::{self, Options, Place, Request, TargetResult, TimeBody, Timer};
@@ -75,6 +77,9 @@ pub struct Args {
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true, requires = "unaged")]
     mkfs_options: Option<String>,
 
+    #[command(flatten)]
+    mount: MountArgs,
+
     /// Hold the clock for another fsage
     #[arg(long, hide = true)]
     stopwatch: bool,
@@ -136,7 +141,14 @@ pub fn run(args: Args) -> Result<Exit> {
     args.output.check(&[], &inputs)?;
     let request = Request { places: args.places(), command: args.command.clone(), options: args.options()? };
     let terminal = Terminal::new(args.output.quiet, false);
+    let mut doubts = Vec::new();
+    for place in &request.places {
+        if let Place::Directory(directory) = place {
+            doubts.extend(args.mount.check(&Target::directory(directory)?, &terminal)?);
+        }
+    }
     let (mut result, outcome) = Timer::new(&request, &terminal)?.run(&terminal);
+    result.warnings.extend(doubts);
     terminal.clear();
     if result.body.targets.iter().any(|target| !target.seconds.is_empty()) {
         args.output.emit(&mut result, text, csv)?;

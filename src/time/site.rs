@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::copy::Nameless;
-use super::{Options, unaged};
+use super::{Options, copy, unaged};
 use crate::base::console::Console;
+use crate::base::draft::Draft;
 use crate::base::text::{encode_path, show};
 use crate::base::units::GIB;
 use crate::bench::{Device, Doubts, Tracer, evict_tree};
@@ -37,7 +37,7 @@ pub struct Site {
 enum Kind {
     Directory,
     Device,
-    Image { source: File, copy: Nameless, has_holes_to_fill: bool, mkfs_options: Option<String> },
+    Image { source: File, copy: Draft, has_holes_to_fill: bool, mkfs_options: Option<String> },
 }
 
 impl Site {
@@ -90,7 +90,7 @@ impl Site {
     fn unaged_copy(&mut self, options: &Options, has_holes_to_fill: bool, warnings: &mut Warnings) -> Result<Self> {
         let aged = self.reset(options)?;
         let (source, mkfs_options) = unaged::make(&self.path, aged.path(), options, warnings)?;
-        let copy = Nameless::beside(&self.path, source.metadata()?.len())?;
+        let copy = copy::beside(&self.path)?;
         let kind = Kind::Image { source, copy, has_holes_to_fill, mkfs_options: Some(mkfs_options) };
         Ok(Self { label: format!("{} (unaged)", self.label), is_unaged: true, path: self.path.clone(), kind })
     }
@@ -103,13 +103,14 @@ impl Site {
             Kind::Image { source, copy, has_holes_to_fill, .. } => {
                 // The lock is held only this long, so that an image can be timed against itself.
                 image::lock(source, &show(&self.path))?;
-                let restored = copy.restore(source, std::mem::take(has_holes_to_fill));
+                let restored = copy::restore(&copy.file, source, std::mem::take(has_holes_to_fill));
                 source.unlock()?;
                 restored.context("cannot copy the image")?;
-                copy.path()
+                copy.path.clone()
             }
         };
-        Mounted::new(&file, Access::ReadWrite, options.mount_options.as_deref().unwrap_or_default()).map(Target::Image)
+        Mounted::known_as(&self.path, &file, Access::ReadWrite, options.mount_options.as_deref().unwrap_or_default())
+            .map(Target::Image)
     }
 
     pub fn judge(&self, device: &Device, doubts: &mut Doubts) {
@@ -121,7 +122,7 @@ impl Site {
                 format!("{kept}. The files were evicted, but directories and inodes may be cached"),
             ),
             Kind::Device => doubts.found.add(Code::NotReset, format!("a device is not copied, so {kept}")),
-            Kind::Image { copy, .. } if Facts::of(&copy.0).in_memory => {
+            Kind::Image { copy, .. } if Facts::of(&copy.file).in_memory => {
                 doubts.found.add_once(Code::LoopCached, "the image's copy lies in memory; keep the image on a disk");
             }
             Kind::Image { .. } => {}
@@ -147,7 +148,7 @@ fn open_image(path: &Path, options: &Options) -> Result<Kind> {
         refuse!("{name} is not an image that fsage made: mount it yourself, and give the directory");
     }
     if !image::is_device(path) {
-        let copy = Nameless::beside(path, source.metadata()?.len())?;
+        let copy = copy::beside(path)?;
         return Ok(Kind::Image { source, copy, has_holes_to_fill: false, mkfs_options: image::mkfs_options(path) });
     }
     if options.unaged {

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Options;
-use super::copy::Nameless;
+use super::{Options, copy};
 use crate::base::text::show;
 use crate::disk::image::{self, Access, Mounted, Recipe};
 use crate::result::{Code, Warnings};
@@ -34,11 +33,11 @@ pub fn make(image: &Path, mount: &Path, options: &Options, warnings: &mut Warnin
         refuse!("the mkfs option '{word}' names a file or device: give --mkfs-options without it");
     }
     let size = aged.metadata()?.len();
-    let fresh = Nameless::beside(image, size)?;
+    let fresh = copy::beside(image)?;
     let mkfs_options = words.split_whitespace().map(str::to_owned).collect();
-    Recipe { filesystem, size, seed: SEED, mkfs_options }.format(&fresh.path())?;
+    Recipe { filesystem, size, seed: SEED, mkfs_options }.format_draft(&fresh)?;
 
-    let mounted = Mounted::new(&fresh.path(), Access::ReadWrite, options.mount_options.as_deref().unwrap_or_default())?;
+    let mounted = Mounted::new(&fresh.path, Access::ReadWrite, options.mount_options.as_deref().unwrap_or_default())?;
     programs::run(
         programs::command("cp")?.args(["-a", "--reflink=never", "--"]).arg(mount.join(".")).arg(mounted.path()),
     )?;
@@ -52,12 +51,12 @@ pub fn make(image: &Path, mount: &Path, options: &Options, warnings: &mut Warnin
         };
         filesystem.image.geometry.iter().map(field).collect::<std::io::Result<Vec<_>>>()
     };
-    if geometry(&aged)? != geometry(&fresh.0)? {
+    if geometry(&aged)? != geometry(&fresh.file)? {
         let message = format!(
             "{} and its unaged copy differ in their superblocks: give --mkfs-options as the image was made",
             show(image)
         );
         warnings.add(Code::OptionsDiffer, message);
     }
-    Ok((fresh.0, words))
+    Ok((fresh.file, words))
 }

@@ -10,6 +10,7 @@ use clap::value_parser;
 use itertools::Itertools;
 
 use super::image_args::ImageArgs;
+use super::mount_args::MountArgs;
 use super::output::{LatencyArgs, OutputArgs};
 use super::terminal::Terminal;
 use crate::base::console::Console;
@@ -123,6 +124,9 @@ pub struct Args {
     file_size: Option<u64>,
 
     #[command(flatten)]
+    mount: MountArgs,
+
+    #[command(flatten)]
     image: ImageArgs,
 
     #[command(flatten)]
@@ -195,6 +199,9 @@ pub fn run(args: Args) -> Result<Exit> {
         if options.writes() { (Access::ReadWrite, Some(options.seed)) } else { (Access::TimedReads, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
     let terminal = Terminal::new(args.output.quiet, false);
+    if args.mount.require_mount {
+        args.mount.check(&target, &terminal)?;
+    }
     if options.has(Test::Tree) {
         terminal.progress(None, "looking at the layout of the tree");
     }

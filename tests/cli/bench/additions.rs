@@ -28,6 +28,7 @@ fn every_test_that_writes_syncs_as_often_as_it_is_told() {
 #[test]
 fn mixed_keeps_its_share_and_its_data_and_the_series_adds_up() {
     let scratch = Scratch::new();
+    bench(scratch.path(), "--size 4k --require-mount").refused("nothing is mounted");
     let words = "--test mixed,read --size 2M --block 4k --repeat 2 --threads 2 --read-share 25% --verify";
     let test = bench(scratch.path(), words).json()["tests"][0].take();
     let [reads, writes] = ["random_read", "random_write"].map(|name| number(&test["latency"][name]["count"]));

@@ -72,6 +72,7 @@ fn bad_input_is_refused() {
         ("absent", "cannot use absent"),
         ("--image absent.img", "cannot open the image"),
         ("--unaged", "--image"),
+        ("--require-mount", "nothing is mounted"),
         ("--repeat 0", "--repeat"),
         ("--value (", "not a regular expression"),
         ("--disk tape", "Built in: hdd, ssd, cloud"),
