@@ -1,0 +1,181 @@
+//! `fsage twin`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::age::place::DEFAULT_IMAGE;
+use super::image_args::ImageArgs;
+use super::output::OutputArgs;
+use super::table::{csv, csv_cell};
+use super::terminal::{Terminal, say};
+use crate::age::{DEFAULT_SEED, Request};
+use crate::base::error::Exit;
+use crate::base::text::{encode_path, printable};
+use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
+use crate::disk::filler::DataShape;
+use crate::disk::image::Access;
+use crate::disk::target::Target;
+use crate::profile::parse_fill;
+use crate::result::RunResult;
+use crate::twin::{self, Match, Method, Options, Source, Twin};
+
+const EXAMPLES: &str = "\
+Examples:
+  fsage frag /srv --layout prod.layout
+  fsage twin prod.layout --image test.img
+  fsage twin prod.layout --image big.img --fs xfs --image-size 500G
+  fsage twin prod.layout /mnt --materialize
+  fsage twin freesp.txt --image bug.img --fs xfs --fill 51%";
+
+/// Rebuild an aged state from its layout, or free space from its histogram
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A layout from frag --layout, a frag result, or the text of e2freefrag, xfs_db or xfs_spaceman freesp, or zdb -mm
+    source: PathBuf,
+
+    /// On an empty filesystem; fsage writes only inside DIR/fsage-data [default: the image fsage.img]
+    dir: Option<PathBuf>,
+
+    /// For a histogram: how full the filesystem gets, as df shows it [default: the source's, or else 0.5]
+    #[arg(long, value_parser = parse_fill, allow_hyphen_values = true)]
+    fill: Option<f64>,
+
+    /// The same seed samples the same files and free runs [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
+    /// Write real data into the files, in place. Also works later, on a finished twin
+    #[arg(long)]
+    materialize: bool,
+
+    /// Say what would be built, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Finish a twin that was cut off, or measure a finished one again
+    #[arg(long, conflicts_with = "dry_run")]
+    resume: bool,
+
+    /// Accepted for scripts; twin never asks
+    #[arg(short, long, hide = true)]
+    yes: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    image: ImageArgs,
+}
+
+impl Args {
+    pub fn source(&self) -> Result<Source> {
+        Source::read(&self.source, self.fill)
+    }
+
+    fn target(&self, source: &Source) -> Result<Target> {
+        let Some(mut image) = self.image.wanted(self.dir.as_deref())? else {
+            return self.image.target(self.dir.as_deref(), Access::ReadWrite, None);
+        };
+        let (seed, exists) = (self.seed.unwrap_or(DEFAULT_SEED), image.file.symlink_metadata().is_ok());
+        if !exists {
+            twin::complete_recipe(&mut image.recipe, source);
+        }
+        Ok(Target::Image(match (self.dry_run, exists) {
+            (true, true) => image.mount(Access::ReadOnly, None)?,
+            (true, false) => image.mount_stand_in(false, seed)?,
+            (false, _) => image.mount(Access::ReadWrite, (!self.resume).then_some(seed))?,
+        }))
+    }
+}
+
+pub fn run(mut args: Args) -> Result<Exit> {
+    if args.dir.is_none() {
+        args.image.image.get_or_insert_with(|| DEFAULT_IMAGE.into());
+    }
+    let inputs: Vec<&Path> = args.image.image.iter().chain([&args.source]).map(PathBuf::as_path).collect();
+    args.output.check(&[], &inputs)?;
+    let Args { fill, seed, materialize, dry_run, resume, .. } = args;
+    let options = Options { source: encode_path(&args.source), fill, seed, materialize, dry_run, resume };
+    let source = args.source()?;
+    let target = args.target(&source)?;
+    let mut prepared = twin::prepare(&source, options, &target).inspect_err(|_| target.undo_creation())?;
+    if let Some(image) = &args.image.image {
+        prepared.body.target = encode_path(image);
+    }
+    let terminal = Terminal::new(args.output.quiet, false);
+    let built = twin::run(&source, prepared, &target, &terminal);
+    terminal.clear();
+    let mut result =
+        built.inspect_err(|_| say("The twin is unfinished. To go on, repeat the command with --resume."))?;
+    args.output.emit(&mut result, text, csv_row)?;
+    Ok(result.warnings.exit())
+}
+
+/// For `age --materialize`. `None` unless the target holds a finished twin.
+pub fn materialize(
+    target: &Target,
+    request: &Request,
+    output: &OutputArgs,
+    terminal: &Terminal,
+) -> Result<Option<Exit>> {
+    let shape =
+        DataShape { compress_ratio: request.compress_ratio.unwrap_or(1.0), dedupe: request.dedupe.unwrap_or(0.0) };
+    let Some(mut result) = twin::materialize_stored(target, shape, terminal)? else { return Ok(None) };
+    terminal.clear();
+    output.emit(
+        &mut result,
+        |result| format!("Wrote the data of the twin in {}.\n", printable(&result.body.target)),
+        csv_row,
+    )?;
+    Ok(Some(result.warnings.exit()))
+}
+
+fn text(result: &RunResult<Twin>) -> String {
+    let twin = &result.body;
+    let verb = if twin.options.dry_run { "Would build" } else { "Built" };
+    let filesystem = result.env.filesystem.as_deref().unwrap_or("unknown");
+    let how = match twin.scale {
+        None => "its free space alone".to_owned(),
+        Some(_) if twin.method == Method::Exact => "extent for extent".to_owned(),
+        Some(scale) => format!("its files {scale:.2} times over, laid out afresh"),
+    };
+    let (source, target) = (printable(&twin.options.source), printable(&twin.target));
+    let mut text = format!("{verb} a twin of {source} in {target} ({filesystem}): {how}\n");
+    let mut line = |title: &str, value: Option<String>| {
+        if let Some(value) = value {
+            let _ = writeln!(text, "  {title:<25}{value}");
+        }
+    };
+    let [files, directories] = [twin.live_files, twin.directories].map(format_count);
+    line("tree", Some(format!("{files} files, {}, in {directories} directories", format_bytes(twin.live_bytes))));
+    let fills = [twin.fill, twin.source_fill].map(|fill| or_unknown(fill, format_percent));
+    line("fill", Some(format!("{} by df (source {})", fills[0], fills[1])));
+    let (share, distance) =
+        (|share| format!("{} of files", format_percent(share)), |distance: f64| format!("{distance:.3}"));
+    line("identical extents", twin.likeness.identical_files.map(share));
+    line("same fragment count", twin.likeness.same_fragment_count.map(share));
+    line("fragment size distance", twin.likeness.fragment_size_distance.map(distance));
+    line("free space distance", twin.likeness.free_distance.map(distance));
+    line("time", twin.seconds.map(format_seconds));
+    text
+}
+
+fn csv_row(result: &RunResult<Twin>) -> Result<String> {
+    let twin = &result.body;
+    let Match { identical_files, same_fragment_count, fragment_size_distance, free_distance } = twin.likeness;
+    let figures = [
+        ("scale", twin.scale),
+        ("live_files", Some(twin.live_files as f64)),
+        ("live_bytes", Some(twin.live_bytes as f64)),
+        ("fill", twin.fill),
+        ("seconds", twin.seconds),
+        ("identical_files", identical_files),
+        ("same_fragment_count", same_fragment_count),
+        ("fragment_size_distance", fragment_size_distance),
+        ("free_distance", free_distance),
+    ];
+    csv(&figures.map(|(name, _)| name), [figures.map(|(_, value)| csv_cell(value)).to_vec()])
+}

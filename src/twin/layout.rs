@@ -1,0 +1,259 @@
+//! A layout in memory, and reading one that cannot be trusted.
+
+use std::io::{BufRead, Read};
+use std::ops::Range;
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::base::units::{MAX_SIZE, MIB, format_count};
+use crate::base::version;
+use crate::disk::filesystems::Facts;
+use crate::frag::capture::{DEEPEST, Header, MAGIC, VERSION};
+use crate::plan::path::push_numbered;
+use crate::sys::fiemap::{Extent, Fragments};
+
+/// Directories, files, extents and free runs together.
+pub const MOST_PARTS: usize = 100_000_000;
+const LONGEST_LINE: u64 = 256 * MIB;
+
+/// Owners of a piece that is no file's.
+pub const FREE: u32 = u32::MAX;
+pub const FILLER: u32 = u32::MAX - 1;
+
+/// A stretch of the device, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Piece {
+    pub address: u64,
+    pub length: u64,
+    /// Within its file.
+    pub offset: u64,
+    /// The number of a file, `FREE` or `FILLER`.
+    pub owner: u32,
+    /// While it is being packed: the run of the target that it goes to.
+    pub run: u32,
+}
+
+impl Piece {
+    pub fn of(owner: u32, place: Range<u64>) -> Self {
+        Self { address: place.start, length: place.end - place.start, owner, ..Self::default() }
+    }
+
+    pub fn place(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.length)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FileEntry {
+    pub size: u64,
+    pub directory: u32,
+    /// On the source.
+    pub fragments: u32,
+    pub inline: bool,
+}
+
+/// Directory 0 is the top of the tree, and directory N is `parents[N - 1]`'s child.
+#[derive(Debug, Default, PartialEq)]
+pub struct Layout {
+    pub parents: Vec<u32>,
+    pub files: Vec<FileEntry>,
+    /// Further names: the directory of each, and its file.
+    pub links: Vec<(u32, u32)>,
+    /// By file and then by offset, until they are laid out afresh.
+    pub pieces: Vec<Piece>,
+    pub free: Vec<Range<u64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Head {
+    #[serde(flatten)]
+    pub source: Option<Header>,
+    /// Only in the record that a twin keeps of itself.
+    pub twin: Option<Stamp>,
+}
+
+/// How a twin's tree follows from its source.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Copies of the source's files, of which the last may be a sample.
+    pub scale: f64,
+    pub seed: u64,
+    pub method: Method,
+    /// What the files' extents take.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    /// The extents are to lie at the source's addresses.
+    Exact,
+    Scaled,
+    #[default]
+    FreeSpace,
+}
+
+impl Stamp {
+    pub fn is_exact(&self) -> bool {
+        self.method == Method::Exact
+    }
+}
+
+impl Layout {
+    pub fn path(&self, directory: u32, kind: &str, number: usize) -> Vec<u8> {
+        let parent = |&child: &u32| self.parents.get((child as usize).checked_sub(1)?).copied();
+        let mut path: Vec<u8> = Vec::new();
+        for ancestor in std::iter::successors(Some(directory), parent).collect_vec().into_iter().rev().skip(1) {
+            push_numbered(&mut path, "d", ancestor.into());
+        }
+        push_numbered(&mut path, kind, number as u64);
+        path
+    }
+
+    pub fn file_path(&self, file: usize) -> Vec<u8> {
+        self.path(self.files[file].directory, "f", file)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.pieces.iter().fold(0, |sum, piece| sum.saturating_add(piece.length))
+    }
+
+    pub fn parts(&self) -> usize {
+        self.parents.len() + self.files.len() + self.links.len() + self.pieces.len() + self.free.len()
+    }
+
+    /// The pieces of each file in turn.
+    pub fn pieces_by_file(&self) -> impl Iterator<Item = &[Piece]> {
+        let mut chunks = self.pieces.chunk_by(|one, next| one.owner == next.owner).peekable();
+        (0..self.files.len()).map(move |file| chunks.next_if(|chunk| chunk[0].owner as usize == file).unwrap_or(&[]))
+    }
+}
+
+/// The sizes of the fragments that one file's pieces make.
+pub fn fragment_sizes(pieces: &[Piece]) -> Vec<u64> {
+    let (mut sizes, mut fragments) = (Vec::<u64>::new(), Fragments::default());
+    for piece in pieces {
+        match (fragments.add(&Extent::new(piece.offset, piece.address, piece.length, 0)), sizes.last_mut()) {
+            (false, Some(size)) => *size = size.saturating_add(piece.length),
+            _ => sizes.push(piece.length),
+        }
+    }
+    sizes
+}
+
+/// `input` is the text, uncompressed.
+pub fn read(mut input: impl BufRead, name: &str) -> Result<(Head, Layout)> {
+    let damaged = |cause: &dyn std::fmt::Display| bad_input!("{name} is damaged or cut short: {cause}");
+    let mut line = String::new();
+    let mut next = |line: &mut String| {
+        line.clear();
+        input.by_ref().take(LONGEST_LINE).read_line(line).map_err(|error| damaged(&error))
+    };
+    next(&mut line)?;
+    let Some(found) = line.strip_prefix(MAGIC).and_then(|version| version.trim().parse().ok()) else {
+        refuse!("{name} is not a layout: fsage frag --layout writes one");
+    };
+    version::check(found, VERSION).map_err(|fault| bad_input!("{name} {fault}"))?;
+    next(&mut line)?;
+    let head: Head = serde_json::from_str(&line).map_err(|error| damaged(&error))?;
+    let mut reader = Reader { layout: Layout::default(), depths: vec![0], block_size: 0, end: 0 };
+    if let Some(Header { geometry, capacity, fill, unallocated }) = &head.source {
+        let is_block = geometry.block_size.is_power_of_two() && (512..=MIB).contains(&geometry.block_size);
+        let are_shares = [fill, unallocated].iter().all(|share| (0.0..=1.0).contains(*share));
+        if !is_block || !are_shares || ![*capacity, geometry.size].iter().all(|size| (1..=MAX_SIZE).contains(size)) {
+            return Err(damaged(&"its head describes no disk"));
+        }
+        reader.block_size = geometry.block_size;
+        reader.end = if Facts::named(&geometry.filesystem).logical_addresses { MAX_SIZE } else { geometry.size };
+    }
+    for number in 3_u64.. {
+        crate::base::interrupt::check()?;
+        match next(&mut line)? {
+            0 => return Err(damaged(&"it has no end line")),
+            _ if line.trim_end() == "end" => break,
+            _ => reader.add(&line).map_err(|fault| damaged(&format!("line {number} {fault}")))?,
+        }
+        if reader.layout.parts() > MOST_PARTS {
+            refuse!("{name} has more parts than the limit of {}", format_count(MOST_PARTS as u64));
+        }
+    }
+    // Reading to the end is what checks gzip's checksum.
+    if next(&mut line)? > 0 {
+        return Err(damaged(&"something follows its end line"));
+    }
+    let layout = reader.layout;
+    let mut places: Vec<Range<u64>> = layout.pieces.iter().map(Piece::place).chain(layout.free.clone()).collect();
+    places.sort_unstable_by_key(|place| place.start);
+    if let Some([_, second]) = places.array_windows().find(|[first, second]| first.end > second.start) {
+        refuse!("{name} has extents that overlap, at block {}", second.start / reader.block_size);
+    }
+    Ok((head, layout))
+}
+
+struct Reader {
+    layout: Layout,
+    depths: Vec<u32>,
+    block_size: u64,
+    /// Of the device.
+    end: u64,
+}
+
+impl Reader {
+    fn add(&mut self, line: &str) -> Result<(), &'static str> {
+        let mut words = line.split_ascii_whitespace();
+        let kind = words.next().unwrap_or_default();
+        let numbers: Vec<u64> = words.map(str::parse).try_collect().map_err(|_| "has a word for a number")?;
+        let known = |number: u64, count: usize| match number < count as u64 {
+            true => Ok(number as u32),
+            false => Err("names a directory or file that has not come yet"),
+        };
+        let bytes = |start: u64, length: u64, limit: u64| {
+            let [start, end] = [start, start.saturating_add(length)].map(|at| at.saturating_mul(self.block_size));
+            if start < end && end <= limit {
+                Ok(start..end)
+            } else {
+                Err("has an extent that is empty or off the disk")
+            }
+        };
+        let (layout, directories) = (&mut self.layout, self.depths.len());
+        match (kind, &numbers[..]) {
+            ("free", &[start, length]) => layout.free.push(bytes(start, length, self.end)?),
+            ("dir", &[parent]) => {
+                layout.parents.push(known(parent, directories)?);
+                self.depths.push(self.depths[parent as usize] + 1);
+                if self.depths[directories] > DEEPEST {
+                    return Err("has a directory that lies too deep");
+                }
+            }
+            ("link", &[directory, file]) => {
+                layout.links.push((known(directory, directories)?, known(file, layout.files.len())?));
+            }
+            ("inline", &[directory, size @ ..=MIB]) => {
+                let directory = known(directory, directories)?;
+                layout.files.push(FileEntry { size, directory, fragments: 0, inline: true });
+            }
+            ("file", &[directory, size @ ..=MAX_SIZE, ref extents @ ..]) if extents.len() % 3 == 0 => {
+                let (first, mut reached) = (layout.pieces.len(), 0);
+                for &[offset, start, length] in extents.as_chunks().0 {
+                    let within = bytes(offset, length, MAX_SIZE)?;
+                    if within.start < std::mem::replace(&mut reached, within.end) {
+                        return Err("has extents that overlap within their file");
+                    }
+                    let piece = Piece::of(layout.files.len() as u32, bytes(start, length, self.end)?);
+                    layout.pieces.push(Piece { offset: within.start, ..piece });
+                }
+                let fragments = fragment_sizes(&layout.pieces[first..]).len() as u32;
+                layout.files.push(FileEntry {
+                    size,
+                    directory: known(directory, directories)?,
+                    fragments,
+                    inline: false,
+                });
+            }
+            _ => return Err("is no record of a layout"),
+        }
+        Ok(())
+    }
+}

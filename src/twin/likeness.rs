@@ -1,0 +1,93 @@
+//! Scans a twin, and measures how like its source it is.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
+
+use super::layout::Layout;
+use super::progress::Progress;
+use super::source::Source;
+use super::tree::Tree;
+use crate::base::units::format_percent;
+use crate::frag::layout::{Inode, Layout as Extents};
+use crate::frag::{Bucket, FreeSummary, SizeHistogram, ratio};
+use crate::sys::fiemap::ExtentReader;
+
+/// `None` where a figure does not apply, or could not be measured.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Match {
+    /// Shares of the files that have extents.
+    pub identical_files: Option<f64>,
+    pub same_fragment_count: Option<f64>,
+    /// Total variations, by bytes, over the power-of-two rows.
+    pub fragment_size_distance: Option<f64>,
+    pub free_distance: Option<f64>,
+}
+
+fn distance(one: &[Bucket], other: &[Bucket]) -> Option<f64> {
+    let mut differences = [0.0; 64];
+    for (rows, sign) in [(one, 1.0), (other, -1.0)] {
+        let bytes: f64 = rows.iter().map(|row| row.bytes as f64).sum();
+        rows.iter().for_each(|row| differences[row.min_bytes.ilog2() as usize] += sign * row.bytes as f64 / bytes);
+    }
+    (!one.is_empty() && !other.is_empty()).then(|| differences.iter().map(|share: &f64| share.abs()).sum::<f64>() / 2.0)
+}
+
+impl Match {
+    /// `wanted` is the tree that was to be built. Only if `exact` do its addresses count.
+    pub fn measure(
+        source: &Source,
+        wanted: &Layout,
+        exact: bool,
+        tree: &mut Tree,
+        free: Option<&FreeSummary>,
+        progress: &mut Progress<'_>,
+    ) -> Result<Self> {
+        progress.begin("scanning the twin", wanted.files.len() as u64);
+        let (mut reader, mut sizes) = (ExtentReader::default(), SizeHistogram::default());
+        let (mut files, mut identical, mut same_count) = (0, 0, 0);
+        for ((entry, pieces), number) in wanted.files.iter().zip(wanted.pieces_by_file()).zip(0..) {
+            progress.advance(1)?;
+            if entry.fragments == 0 {
+                continue;
+            }
+            let read = |file: File| Extents::read(&mut reader, &file, &Inode::of(&file)?, true);
+            let found = tree.open(wanted, number, OFlag::O_RDONLY).and_then(read);
+            let found = found.context("cannot scan the twin: fsage verify tells whether its tree has changed")?;
+            let extents = found.extents.iter().map(|extent| (extent.offset, extent.start, extent.length));
+            files += 1;
+            identical += u64::from(extents.eq(pieces.iter().map(|piece| (piece.offset, piece.address, piece.length))));
+            same_count += u64::from(found.fragments() == u64::from(entry.fragments));
+            found.fragment_sizes().for_each(|size| sizes.add(size, 1));
+        }
+        Ok(Self {
+            identical_files: if exact { ratio(identical, files) } else { None },
+            same_fragment_count: ratio(same_count, files),
+            fragment_size_distance: distance(&source.fragment_sizes, &sizes.buckets()),
+            free_distance: free.and_then(|free| distance(&source.free_sizes, &free.histogram)),
+        })
+    }
+
+    /// Each way in which it is less alike than a twin should be.
+    pub fn shortfalls(&self, exact: bool) -> Vec<String> {
+        let (least_count, farthest) = if exact { (0.995, 0.05) } else { (0.95, 0.1) };
+        let mut found: Vec<String> = Vec::new();
+        for (share, least, what) in
+            [(self.identical_files, 0.9, "extents"), (self.same_fragment_count, least_count, "number of fragments")]
+        {
+            if let Some(share) = share.filter(|&share| share < least) {
+                found.push(format!("only {} of the files have the source's {what}", format_percent(share)));
+            }
+        }
+        for (distance, most, what) in
+            [(self.fragment_size_distance, 0.1, "fragments"), (self.free_distance, farthest, "free runs")]
+        {
+            if let Some(distance) = distance.filter(|&distance| distance > most) {
+                found.push(format!("the sizes of the {what} lie {distance:.2} from the source's"));
+            }
+        }
+        found
+    }
+}

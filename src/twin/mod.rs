@@ -1,0 +1,182 @@
+//! `fsage twin`: rebuilds an aged state from its layout, with none of its history.
+//!
+//! `source` reads, `scale` and `pack` plan, `swap` or `sweep` places the extents, and `likeness` measures the outcome.
+
+mod ballast;
+mod build;
+mod histogram;
+mod layout;
+mod likeness;
+mod pack;
+mod prepare;
+mod progress;
+mod scale;
+mod source;
+mod swap;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::fcntl::renameat;
+use nix::sys::stat::mkdirat;
+use serde::{Deserialize, Serialize};
+
+use crate::age::{self, open_tree};
+use crate::base::console::Console;
+use crate::base::text::encode_path;
+use crate::disk::data_dir::DataDir;
+use crate::disk::filler::DataShape;
+use crate::disk::space::Space;
+use crate::disk::target::Target;
+use crate::exec::{DIRECTORY_MODE, Kernel, Settings};
+use crate::frag::{FreeSummary, snapshot};
+use crate::plan::{Backend, Style};
+use crate::result::latency::Recorder;
+use crate::result::{Code, Env, RunResult};
+use crate::sys::walk::open_directory;
+use build::Builder;
+pub use layout::Method;
+use layout::{Layout, Stamp};
+pub use likeness::Match;
+use prepare::Prepared;
+pub use prepare::{complete_recipe, prepare};
+use progress::Progress;
+pub use scale::check_planning;
+pub use source::Source;
+use std::os::fd::OwnedFd;
+pub use tree::verify;
+use tree::{FILLER_FOLDER, RECORD, Tree, UNFINISHED};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub source: String,
+    pub fill: Option<f64>,
+    pub seed: Option<u64>,
+    pub materialize: bool,
+    pub dry_run: bool,
+    pub resume: bool,
+}
+
+/// The body of a `twin` result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Twin {
+    pub options: Options,
+    pub target: String,
+    pub method: Method,
+    /// Copies of the source's files.
+    pub scale: Option<f64>,
+    pub live_files: u64,
+    pub directories: u64,
+    pub live_bytes: u64,
+    pub source_fill: Option<f64>,
+    /// This and the rest are `None` in a dry run.
+    pub fill: Option<f64>,
+    pub seconds: Option<f64>,
+    pub free: Option<FreeSummary>,
+    #[serde(rename = "match")]
+    pub likeness: Match,
+}
+
+impl Twin {
+    fn of(target: &Target, stamp: Stamp, layout: &Layout) -> Self {
+        Self {
+            target: encode_path(target.name()),
+            method: stamp.method,
+            scale: (stamp.method != Method::FreeSpace).then_some(stamp.scale),
+            live_files: layout.files.len() as u64,
+            directories: layout.parents.len() as u64,
+            live_bytes: stamp.bytes,
+            ..Self::default()
+        }
+    }
+}
+
+pub fn run(source: &Source, prepared: Prepared, target: &Target, console: &dyn Console) -> Result<RunResult<Twin>> {
+    let (started, top) = (Instant::now(), target.open()?);
+    let mut result = RunResult::new("twin", Env::of(&top), prepared.body.clone());
+    result.warnings = source.warnings.clone();
+    if prepared.body.options.dry_run {
+        return Ok(result);
+    }
+    let (data, stamp) = (DataDir::claim(target)?, prepared.stamp);
+    let layout = if prepared.is_built { prepared.layout } else { build(source, prepared, &data, console)? };
+    let root = open_tree(&data, None, false)?.context("the twin's tree is gone")?;
+    if result.body.options.materialize {
+        materialize(&root, stamp, DataShape::default(), &mut result, console)?;
+    }
+    let body = &mut result.body;
+    (body.free, body.fill) = (snapshot::free_space(&top), Space::of(&top)?.fill());
+    let (tree, progress) = (&mut Tree::new(&root)?, &mut Progress::new(console));
+    body.likeness = Match::measure(source, &layout, stamp.is_exact(), tree, body.free.as_ref(), progress)?;
+    body.seconds = Some(started.elapsed().as_secs_f64());
+    let mut shortfalls = body.likeness.shortfalls(stamp.is_exact());
+    if body.likeness.free_distance.is_none() {
+        let side = if source.free_sizes.is_empty() { "source's" } else { "twin's" };
+        shortfalls.push(format!("the free space was not compared, as the {side} free runs are unknown"));
+    }
+    if !shortfalls.is_empty() {
+        result.warnings.add(Code::TwinDiffers, shortfalls.join("; "));
+    }
+    Ok(result)
+}
+
+/// Writes the data of a finished twin, if one is there. With no source at hand, it measures no match.
+pub fn materialize_stored(target: &Target, shape: DataShape, console: &dyn Console) -> Result<Option<RunResult<Twin>>> {
+    let Some(data) = DataDir::find(target)? else { return Ok(None) };
+    let Some((stamp, layout)) = tree::read_record(&data)? else { return Ok(None) };
+    let options = Options { materialize: true, ..Options::default() };
+    let body = Twin { options, ..Twin::of(target, stamp, &layout) };
+    prepare::check_host(target, body.live_bytes)?;
+    let mut result = RunResult::new("twin", Env::of(&data), body);
+    let root = open_tree(&data, None, false)?.context("the twin's tree is gone")?;
+    materialize(&root, stamp, shape, &mut result, console)?;
+    Ok(Some(result))
+}
+
+fn materialize(
+    root: &OwnedFd,
+    stamp: Stamp,
+    shape: DataShape,
+    result: &mut RunResult<Twin>,
+    console: &dyn Console,
+) -> Result<()> {
+    let (backend, style, storage) = (Backend::Write, Style::default(), Arc::new(Kernel));
+    let settings = Settings { backend, shape, style, data_seed: stamp.seed, threads: 1, ceiling: u64::MAX, storage };
+    let mut recorder = Recorder::default();
+    result.warnings.extend(age::materialize(root, settings, result.body.live_bytes, &mut recorder, console)?);
+    result.latency = recorder.summary();
+    Ok(())
+}
+
+/// Returns the layout that was built.
+fn build(source: &Source, prepared: Prepared, data: &DataDir, console: &dyn Console) -> Result<Layout> {
+    let Prepared { layout, stamp, placing, metadata, .. } = prepared;
+    let record: File = prepare::claim_record(data)?;
+    mkdirat(data, FILLER_FOLDER, DIRECTORY_MODE)?;
+    let mut builder = Builder {
+        source,
+        stamp,
+        layout,
+        placing,
+        metadata,
+        record,
+        data,
+        block_size: Space::of(data)?.block_size,
+        tree: Tree::new(&open_tree(data, None, true)?.context("the tree vanished as it was made")?)?,
+        filler_folder: open_directory(data, FILLER_FOLDER)?,
+        progress: Progress::new(console),
+        late: Vec::new(),
+    };
+    builder.build()?;
+    renameat(data, UNFINISHED, data, RECORD)?;
+    ballast::commit(data)?;
+    Ok(builder.layout)
+}

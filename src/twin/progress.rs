@@ -1,0 +1,37 @@
+//! Shows how far a stage has come, and ends it on Ctrl-C.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::base::console::Console;
+
+const GAP: Duration = Duration::from_millis(200);
+
+pub struct Progress<'a> {
+    console: &'a dyn Console,
+    stage: &'static str,
+    done: u64,
+    total: u64,
+    shown: Instant,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(console: &'a dyn Console) -> Self {
+        Self { console, stage: "", done: 0, total: 0, shown: Instant::now() }
+    }
+
+    pub fn begin(&mut self, stage: &'static str, total: u64) {
+        (self.stage, self.done, self.total) = (stage, 0, total);
+        self.console.progress(None, stage);
+    }
+
+    pub fn advance(&mut self, steps: u64) -> Result<()> {
+        self.done += steps;
+        if self.shown.elapsed() > GAP {
+            self.shown = Instant::now();
+            self.console.progress(crate::frag::ratio(self.done, self.total), self.stage);
+        }
+        Ok(crate::base::interrupt::check()?)
+    }
+}

@@ -1,0 +1,104 @@
+//! What a twin is made from: a layout, or only a histogram of free space.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use flate2::read::GzDecoder;
+
+use super::histogram;
+use super::layout::{self, Layout};
+use crate::base::text::show;
+use crate::base::units::{MIB, format_percent};
+use crate::frag::capture::{Header, MAGIC};
+use crate::frag::{Bucket, Scan, SizeHistogram};
+use crate::result::{Code, Saved, Warnings, read_text};
+
+const ASSUMED_FILL: f64 = 0.5;
+const LARGEST_TEXT: u64 = 256 * MIB;
+
+#[derive(Default)]
+pub struct Source {
+    /// `None` for a histogram.
+    pub header: Option<Header>,
+    pub layout: Layout,
+    pub fill: f64,
+    /// Empty if the free runs are unknown.
+    pub free_sizes: Vec<Bucket>,
+    pub fragment_sizes: Vec<Bucket>,
+    pub warnings: Warnings,
+}
+
+impl Source {
+    pub fn read(path: &Path, fill: Option<f64>) -> Result<Self> {
+        let mut start = [0; 2];
+        // A pipe can be read only once, and is taken for text.
+        if path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == *b"\x1f\x8b"
+        {
+            return Self::of_layout(BufReader::new(GzDecoder::new(File::open(path)?)), &show(path), fill);
+        }
+        let mut warnings = Warnings::default();
+        let mut source = Self::parse(&read_text(path, LARGEST_TEXT, &mut warnings)?, &show(path), fill)?;
+        source.warnings.extend(warnings);
+        Ok(source)
+    }
+
+    pub fn parse(text: &str, name: &str, fill: Option<f64>) -> Result<Self> {
+        if text.starts_with(MAGIC) {
+            return Self::of_layout(text.as_bytes(), name, fill);
+        }
+        let mut warnings = Warnings::default();
+        let (free_sizes, own_fill) = if text.trim_start().starts_with('{') {
+            let saved = Saved::parse(text, name)?;
+            if saved.command != "frag" {
+                refuse!("{name} is a result of {}: twin takes one of frag", saved.command);
+            }
+            let scan = saved.decode::<Scan>()?.body;
+            (scan.free.map(|free| free.histogram).unwrap_or_default(), scan.fill)
+        } else {
+            histogram::parse(text, name, &mut warnings)?
+        };
+        let holds_its_runs =
+            |row: &Bucket| row.count > 0 && row.min_bytes > 0 && row.bytes / row.count >= row.min_bytes;
+        if free_sizes.is_empty() || !free_sizes.iter().all(holds_its_runs) {
+            refuse!("{name} holds no histogram of free space");
+        }
+        let fill = fill.or(own_fill).unwrap_or_else(|| {
+            let assumed = format_percent(ASSUMED_FILL);
+            warnings.add(
+                Code::FillAssumed,
+                format!("{name} does not say how full its disk was, so the twin is {assumed} full: give --fill"),
+            );
+            ASSUMED_FILL
+        });
+        Ok(Self { fill: fill.clamp(0.0, 1.0), free_sizes, warnings, ..Self::default() })
+    }
+
+    pub fn runs_a_free_byte(&self) -> f64 {
+        let sum = |figure: fn(&Bucket) -> u64| self.free_sizes.iter().map(|row| figure(row) as f64).sum::<f64>();
+        sum(|row| row.count) / sum(|row| row.bytes).max(1.0)
+    }
+
+    fn of_layout(input: impl std::io::BufRead, name: &str, fill: Option<f64>) -> Result<Self> {
+        if fill.is_some() {
+            refuse!("--fill is for a histogram: the layout {name} has its own");
+        }
+        let (head, mut layout) = layout::read(input, name)?;
+        let Some(header) = head.source else { refuse!("{name} is damaged or cut short: its head describes no disk") };
+        let (mut free_sizes, mut fragment_sizes) = (SizeHistogram::default(), SizeHistogram::default());
+        layout.free.sort_unstable_by_key(|run| run.start);
+        layout.free.iter().for_each(|run| free_sizes.add(run.end - run.start, 1));
+        layout.pieces_by_file().flat_map(layout::fragment_sizes).for_each(|size| fragment_sizes.add(size, 1));
+        Ok(Self {
+            fill: header.fill,
+            header: Some(header),
+            layout,
+            free_sizes: free_sizes.buckets(),
+            fragment_sizes: fragment_sizes.buckets(),
+            warnings: Warnings::default(),
+        })
+    }
+}

@@ -1,0 +1,142 @@
+use proptest::prelude::*;
+
+use super::layout::{FILLER, FREE, Method, Piece, Stamp};
+use super::pack::{Plan, pack};
+use super::{Source, check_planning, scale};
+use crate::base::units::KIB;
+use crate::result::Code;
+
+const HEAD: &str = r#"fsage layout version 1
+{"geometry":{"filesystem":"ext4","size":40960000,"block_size":4096},"capacity":40000000,"fill":0.5,"unallocated":0}
+"#;
+
+const FREESP: &str = "\
+   from      to extents  blocks    pct
+      1       1     100     100  10.00
+      4       7     160     900  90.00
+total free extents 260
+total free blocks 1000
+";
+
+fn layout(records: &str) -> anyhow::Result<Source> {
+    Source::parse(&format!("{HEAD}{}\nend\n", records.replace(';', "\n")), "test", None)
+}
+
+fn fault(source: anyhow::Result<Source>) -> String {
+    source.err().filter(|error| error.is::<crate::base::error::BadInput>()).unwrap().to_string()
+}
+
+fn rows(text: &str) -> Vec<(u64, u64, u64)> {
+    let source = Source::parse(text, "test", None).unwrap();
+    source.free_sizes.iter().map(|row| (row.min_bytes / KIB, row.count, row.bytes / KIB)).collect()
+}
+
+#[test]
+fn a_histogram_reads_alike_however_it_was_pasted() {
+    let each_line = |change: fn(&str) -> String| FREESP.lines().map(|line| change(line) + "\n").collect::<String>();
+    for text in [
+        format!("$ sudo xfs_db -r -c 'freesp -s' /dev/nvme0n1p1\n```\n{FREESP}```\nroot@node-12:~# "),
+        each_line(|line| format!("> > {line}")),
+        each_line(|line| format!("| {} |", line.split_whitespace().collect::<Vec<_>>().join(" | "))),
+        each_line(|line| line.split_whitespace().collect::<Vec<_>>().join(",")),
+        each_line(|line| line.replace('.', ",").replace("  ", "\t").to_uppercase()),
+    ] {
+        assert_eq!(rows(&text), [(4, 100, 400), (16, 160, 3600)], "{text}");
+    }
+    assert_eq!(rows("4 7 1,600 9,000 100.00"), [(16, 1600, 36000)]);
+    assert!(Source::parse(FREESP, "test", None).unwrap().warnings.has(&Code::FillAssumed));
+    assert_eq!(Source::parse(FREESP, "test", Some(0.9)).unwrap().fill, 0.9);
+}
+
+#[test]
+fn e2freefrag_gives_its_block_size_and_fill_and_zdb_its_powers() {
+    let text = "Blocksize: 1024 bytes\nTotal blocks: 4000\nFree blocks: 1000 (25.0%)\n\
+        Extent Size Range :  Free extents   Free Blocks  Percent\n\
+        1K...    2K-  :   100   100   10.00%\n  256K...  512K-  :   3   900   90.00%\n";
+    assert_eq!(rows(text), [(1, 100, 100), (256, 3, 900)]);
+    assert_eq!(Source::parse(text, "test", None).unwrap().fill, 0.75);
+    let zdb = "> metaslab 0 offset 0 spacemap 41 free 9M\n> On-disk histogram:\n>   12: 256 ***\n>   23: 1 *\n";
+    assert_eq!(rows(zdb), [(4, 256, 1024), (8192, 1, 8192)]);
+}
+
+#[test]
+fn a_histogram_with_a_part_missing_or_wrong_is_refused() {
+    for (text, cause) in [
+        (FREESP.replace("      1       1     100     100  10.00\n", ""), "gives 260 free extents"),
+        ("1 1 100 100 10.00".to_owned(), "add up to 10%"),
+        (FREESP.replace("900", "9000"), "line 3"),
+        (FREESP.replace("  90.00", ""), "line 3"),
+        ("Dear all,".to_owned(), "has no rows"),
+        (r#"{"format_version":1,"command":"frag"}"#.to_owned(), "no histogram"),
+        (r#"{"format_version":1,"command":"age"}"#.to_owned(), "takes one of frag"),
+    ] {
+        assert!(fault(Source::parse(&text, "test", None)).contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn a_layout_that_no_disk_could_have_is_refused() {
+    for (records, cause) in [
+        ("file 0 8192 0 100 2;file 0 4096 0 101 1", "overlap, at block 101"),
+        ("free 90 11;file 0 4096 0 100 1", "overlap, at block 100"),
+        ("file 0 8192 0 100 2 1 200 1", "overlap within their file"),
+        ("file 0 4096 0 9999 2", "off the disk"),
+        ("free 18446744073709551615 1", "off the disk"),
+        ("dir 1", "has not come yet"),
+        ("link 0 0", "has not come yet"),
+        ("file 0 1 2", "line 3 is no record"),
+        ("end;dir 0", "follows its end"),
+    ] {
+        assert!(fault(layout(records)).contains(cause), "{records}");
+    }
+    let deep: Vec<String> = (0..300).map(|parent| format!("dir {parent}")).collect();
+    assert!(fault(layout(&deep.join(";"))).contains("too deep"));
+    assert!(fault(Source::parse(HEAD, "test", None)).contains("no end line"));
+    assert!(fault(Source::parse(&HEAD.replace("4096}", "0}"), "test", None)).contains("describes no disk"));
+    assert!(fault(Source::parse(&HEAD.replace("version 1", "version 2"), "test", None)).contains("newer fsage"));
+}
+
+#[test]
+fn scaling_repeats_whole_copies_and_samples_the_rest_by_its_seed() {
+    let files = (0..100).map(|file| format!("file 1 1 0 {} {}", file * 10, 1 + file / 50 * 8));
+    let source = layout(&format!("dir 0;{};link 0 0", files.collect::<Vec<_>>().join(";"))).unwrap().layout;
+    let scaled = |seed: u64| scale::files(&source, Stamp { scale: 2.2, seed, method: Method::Scaled, bytes: 0 }, 4096);
+    let large = scaled(1).pieces.iter().filter(|piece| piece.length == 9 * 4096).count();
+    assert_eq!((scaled(1).files.len(), large, scaled(1).parents.len()), (220, 110, 3));
+    assert!(scaled(1) == scaled(1) && scaled(1) != scaled(2));
+}
+
+#[test]
+fn packing_keeps_fragments_and_free_runs_apart() {
+    let fragment = |offset: u64, address: u64| Piece { offset, ..Piece::of(0, address..address + 2) };
+    let mut pieces = vec![fragment(0, 10), fragment(2, 20), Piece::of(FREE, 30..33), Piece::of(FREE, 40..43)];
+    assert_eq!(pack(&mut pieces, &[100..113, 200..200], 1, 0), []);
+    assert_eq!(pieces.iter().map(Piece::place).collect::<Vec<_>>(), [100..102, 103..105, 105..108, 110..113]);
+}
+
+#[test]
+fn a_piece_whose_place_is_taken_moves_to_space_that_is_nobodys() {
+    let source = layout("free 20 5;file 0 1 0 10 2;file 0 1 0 12 3").unwrap();
+    let room = std::iter::once(11 * 4096..25 * 4096).collect();
+    let slots = Plan::fit(&source.layout, &room, 4096, u64::MAX).slots;
+    let found: Vec<_> = slots.iter().map(|slot| (slot.owner, slot.address / 4096, slot.length / 4096)).collect();
+    assert_eq!(found, [(FILLER, 11, 1), (1, 12, 3), (0, 15, 2), (FILLER, 17, 3), (FREE, 20, 5)]);
+}
+
+proptest! {
+    #[test]
+    fn every_plan_covers_its_disk_once(parts in prop::collection::vec((0..4_u8, 0..3_u64, 0..8_u32), 1..40)) {
+        let (mut records, mut address, mut offset) = (String::from("file 0 1"), 0, 0);
+        let mut free = String::new();
+        for (kind, gap, power) in parts {
+            let length = (1 << power) + gap;
+            match kind {
+                0 => free += &format!(";free {address} {length}"),
+                1 => records += &format!(";file 0 1 {offset} {address} {length}"),
+                _ => records += &format!(" {offset} {address} {length}"),
+            }
+            (address, offset) = (address + length + gap, offset + length + gap / 2);
+        }
+        check_planning(&layout(&(records + &free)).unwrap());
+    }
+}

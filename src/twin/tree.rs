@@ -1,0 +1,127 @@
+//! A twin's directories and files, and the record of them that `verify` reads.
+
+use std::fs::File;
+use std::io::{BufReader, Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use flate2::read::GzDecoder;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, openat, renameat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::linkat;
+
+use super::layout::{self, Head, Layout, Stamp};
+use crate::age::{TWIN, VerifyBody, audit, open_tree};
+use crate::base::text::{encode_path, show};
+use crate::disk::data_dir::DataDir;
+use crate::disk::target::Target;
+use crate::exec::{DIRECTORY_MODE, Directories};
+use crate::frag::capture::Writer;
+use crate::plan::model::Model;
+use crate::plan::{Kind, Op};
+use crate::result::{Code, Env, RunResult};
+
+pub const RECORD: &str = TWIN[0];
+pub const UNFINISHED: &str = TWIN[1];
+pub const FILLER_FOLDER: &str = TWIN[2];
+const OPEN_DIRECTORIES: usize = 512;
+
+pub fn open_at(folder: impl AsFd, name: &[u8], flags: OFlag) -> nix::Result<File> {
+    let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    openat(folder, name, flags, Mode::from_bits_truncate(0o644)).map(File::from)
+}
+
+/// Every name of the tree, as the operation that makes it.
+pub fn each_name(layout: &Layout, mut visit: impl FnMut(Op<'_>, usize) -> Result<()>) -> Result<()> {
+    for (index, &parent) in layout.parents.iter().enumerate() {
+        visit(Op::new(Kind::Mkdir, &layout.path(parent, "d", index + 1)), index)?;
+    }
+    for (index, file) in layout.files.iter().enumerate() {
+        visit(Op::new(Kind::Create, &layout.file_path(index)).range(0, file.size), index)?;
+    }
+    for (index, &(directory, file)) in layout.links.iter().enumerate() {
+        visit(
+            Op::new(Kind::Hardlink, &layout.file_path(file as usize)).to(&layout.path(directory, "l", index)),
+            index,
+        )?;
+    }
+    Ok(())
+}
+
+pub struct Tree(Directories);
+
+impl Tree {
+    pub fn new(root: &OwnedFd) -> Result<Self> {
+        let mut directories = Directories::new(OPEN_DIRECTORIES);
+        directories.set_root(Some(Arc::new(root.try_clone()?)));
+        Ok(Self(directories))
+    }
+
+    pub fn open(&mut self, layout: &Layout, file: u32, flags: OFlag) -> nix::Result<File> {
+        let path = layout.file_path(file as usize);
+        let (parent, name) = self.0.parent(&path)?;
+        open_at(parent, name, flags)
+    }
+
+    /// A file gets its size but no blocks. It is made in `birthplace`, if there is one, and then moved.
+    pub fn make(&mut self, op: Op<'_>, is_inline: bool, birthplace: Option<&OwnedFd>) -> std::io::Result<()> {
+        let (parent, name) = self.0.parent(op.path)?;
+        if op.kind == Kind::Mkdir {
+            return Ok(mkdirat(parent, name, DIRECTORY_MODE)?);
+        }
+        if op.kind == Kind::Hardlink {
+            let (other, other_name) = self.0.parent(op.to)?;
+            return Ok(linkat(parent, name, other, other_name, AtFlags::empty())?);
+        }
+        let mut file = open_at(birthplace.unwrap_or(&parent), name, OFlag::O_WRONLY | OFlag::O_CREAT)?;
+        if let Some(folder) = birthplace {
+            renameat(folder, name, parent, name)?;
+        }
+        if is_inline { file.write_all(&vec![b'x'; op.length as usize]) } else { file.set_len(op.length) }
+    }
+}
+
+/// The record is a layout with no extents.
+pub fn write_record(mut file: &File, layout: &Layout, stamp: Stamp) -> std::io::Result<()> {
+    file.set_len(0)?;
+    file.rewind()?;
+    let mut out = Writer::new(file.try_clone()?, &Head { source: None, twin: Some(stamp) });
+    layout.parents.iter().for_each(|&parent| out.line("dir", &[parent.into()]));
+    layout.files.iter().for_each(|file| out.line("file", &[file.directory.into(), file.size]));
+    layout.links.iter().for_each(|&(directory, file)| out.line("link", &[directory.into(), file.into()]));
+    out.finish()
+}
+
+/// `None` unless a finished twin is there.
+pub fn read_record(data: &DataDir) -> Result<Option<(Stamp, Layout)>> {
+    let name = show(data.path.join(RECORD));
+    let file = match open_at(data, RECORD.as_bytes(), OFlag::O_RDONLY) {
+        Err(Errno::ENOENT) => return Ok(None),
+        opened => opened.with_context(|| format!("cannot open {name}"))?,
+    };
+    let (head, layout) = layout::read(BufReader::new(GzDecoder::new(file)), &name)?;
+    Ok(Some((head.twin.ok_or_else(|| bad_input!("{name} is not a twin's record"))?, layout)))
+}
+
+/// Checks a twin's names, links and sizes against its record. `None` if the target holds no twin.
+pub fn verify(target: &Target) -> Result<Option<RunResult<VerifyBody>>> {
+    let Some(data) = DataDir::find(target)? else { return Ok(None) };
+    let body = VerifyBody { target: encode_path(target.name()), ..VerifyBody::default() };
+    let mut result = RunResult::new("verify", Env::of(&data), body);
+    if open_at(&data, UNFINISHED.as_bytes(), OFlag::O_RDONLY).is_ok() {
+        result.warnings.add(Code::Unfinished, "this twin was not finished: run fsage twin again, with --resume");
+        return Ok(Some(result));
+    }
+    let Some((_, layout)) = read_record(&data)? else { return Ok(None) };
+    let mut model = Model::default();
+    each_name(&layout, |op, _| {
+        result.body.ops += 1;
+        model.apply(&op).map(drop).map_err(anyhow::Error::msg)
+    })?;
+    let found = audit::compare(&model, open_tree(&data, None, false)?.as_ref())?;
+    (result.body.live_files, result.body.ok) = (layout.files.len() as u64, found.count() == 0);
+    result.body.add(&found, "");
+    Ok(Some(result))
+}
