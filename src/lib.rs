@@ -24,6 +24,7 @@ mod study;
 mod sys;
 mod time;
 mod trace;
+mod twin;
 mod workload;
 
 #[doc(hidden)]

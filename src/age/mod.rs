@@ -1,6 +1,6 @@
 //! `age` and `replay` from end to end: resolve, check, run, watch, resume.
 
-mod audit;
+pub mod audit;
 mod diagnosis;
 mod dry_run;
 mod job;
@@ -20,12 +20,13 @@ mod watch;
 
 pub use dry_run::dry_run;
 pub use job::MOST_THREADS;
+pub use materialize::materialize;
 pub use merge::merge;
-pub use prepare::{DEFAULT_SEED, prepare};
+pub use prepare::{DEFAULT_SEED, holds_other_data, prepare};
 pub use request::Request;
 pub use result::{AgeBody, AgeResult, Stopped};
 pub use run::run;
 pub use shard::Shard;
-pub use site::{describes_run, is_own_name, open_tree, tree_path};
+pub use site::{TREE, TWIN, describes_run, is_own_name, open_tree, tree_path};
 pub use verify::{VerifyBody, clean, stored_inputs, verify};
 pub use watch::{Cadence, Condition, Round, Sample};

@@ -17,6 +17,8 @@ use crate::exec::DIRECTORY_MODE;
 use crate::sys::walk::{describe, open_directory_inside};
 
 pub const TREE: &str = "tree";
+/// A twin's record, that record until the twin is finished, and the folder of the space that is no file's.
+pub const TWIN: [&str; 3] = ["twin", "twin.new", "filler"];
 const STATE: &str = "state";
 
 pub fn state_name(shard: Option<Shard>) -> String {
@@ -30,13 +32,14 @@ pub fn is_state_name(name: &str) -> bool {
 
 /// Whether a run cannot go on without the contents of this file in `fsage-data`.
 pub fn describes_run(name: &str) -> bool {
-    name == AGREEMENT || is_state_name(name)
+    name == AGREEMENT || name == TWIN[0] || is_state_name(name)
 }
 
 /// Whether fsage makes an entry of this name in `fsage-data`.
 pub fn is_own_name(name: &[u8]) -> bool {
     let Ok(name) = str::from_utf8(name) else { return false };
     [TREE, AGREEMENT].contains(&name)
+        || TWIN.contains(&name)
         || is_state_name(name.strip_suffix(".new").unwrap_or(name))
         || name.starts_with(data_dir::SCRATCH_PREFIX)
         || name.strip_prefix("shards.new-").is_some_and(|index| index.parse::<u64>().is_ok())

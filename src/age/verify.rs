@@ -37,6 +37,20 @@ pub struct VerifyBody {
     pub lost_data: Option<Vec<String>>,
 }
 
+impl VerifyBody {
+    pub fn add(&mut self, found: &audit::Differences, prefix: &str) {
+        let encode = |path: &[u8]| format!("{prefix}{}", encode_with(path, |_| false));
+        self.missing.extend(found.missing.iter().map(|path| encode(path)));
+        self.extra.extend(found.extra.iter().map(|extra| encode(&extra.path)));
+        let wrong_sizes = found.wrong_size.iter();
+        self.wrong_size.extend(wrong_sizes.map(|file| WrongSize {
+            path: encode(&file.path),
+            expected: file.expected,
+            found: file.found,
+        }));
+    }
+}
+
 fn state_names(data: &DataDir) -> Result<Vec<String>> {
     let names = data.contents()?.into_iter().filter_map(|entry| entry.name.into_string().ok());
     let mut names: Vec<String> = names.filter(|name| site::is_state_name(name)).collect();
@@ -70,25 +84,19 @@ pub fn verify(target: &Target, reads_data: bool, console: &dyn Console) -> Resul
         let tree = site::open_tree(&data, shard, false)?;
         let found = audit::compare(&model, tree.as_ref())?;
         let prefix = shard.map(|shard| format!("shard-{}/", shard.index)).unwrap_or_default();
-        let encode = |path: &[u8]| format!("{prefix}{}", encode_with(path, |_| false));
         let body = &mut result.body;
         if reads_data {
             let lost = tree
                 .map(|tree| lost_data::find(&model, &tree, checkpoint.job.shape(), i64::MIN, console))
                 .transpose()?;
-            body.lost_data.get_or_insert_default().extend(lost.iter().flatten().map(|path| encode(path)));
+            body.lost_data
+                .get_or_insert_default()
+                .extend(lost.iter().flatten().map(|path| format!("{prefix}{}", encode_with(path, |_| false))));
         }
         body.digest = shard.is_none().then_some(checkpoint.digest);
         body.ops += checkpoint.tally.ops;
         body.live_files += checkpoint.tally.live_files;
-        body.missing.extend(found.missing.iter().map(|path| encode(path)));
-        body.extra.extend(found.extra.iter().map(|extra| encode(&extra.path)));
-        let wrong_sizes = found.wrong_size.iter();
-        body.wrong_size.extend(wrong_sizes.map(|file| WrongSize {
-            path: encode(&file.path),
-            expected: file.expected,
-            found: file.found,
-        }));
+        body.add(&found, &prefix);
         if !checkpoint.finished {
             let cut_off = if checkpoint.stopped == Stopped::Running {
                 ". It was cut off, so differences are to be expected, and --resume mends them"

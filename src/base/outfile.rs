@@ -33,7 +33,7 @@ fn open_to_append(path: &Path) -> Result<File> {
 }
 
 /// A pipe, a device or a descriptor, which is written to and never replaced.
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     is_descriptor(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 

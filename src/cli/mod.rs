@@ -16,6 +16,7 @@ mod study;
 mod table;
 mod terminal;
 mod time;
+mod twin;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ enum Command {
     Bench(Box<bench::Args>),
     Time(Box<time::Args>),
     Replay(Box<age::ReplayArgs>),
+    Twin(Box<twin::Args>),
     Verify(stored_run::VerifyArgs),
     Clean(stored_run::CleanArgs),
     Merge(stored_run::MergeArgs),
@@ -88,6 +90,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Bench(args) => bench::run(*args),
         Command::Time(args) => time::run(*args),
         Command::Replay(args) => age::replay(*args),
+        Command::Twin(args) => twin::run(*args),
         Command::Verify(args) => stored_run::verify(args),
         Command::Clean(args) => stored_run::clean(args),
         Command::Merge(args) => stored_run::merge(args),

@@ -77,7 +77,10 @@ pub fn verify(args: VerifyArgs) -> Result<Exit> {
     args.output.check(&[], args.place.image.as_deref().as_slice())?;
     let target = place::stored_run(args.place.dir.as_deref(), args.place.image, Access::ReadOnly)?;
     args.output.check(&[], age::stored_inputs(&target)?.as_deref().as_slice())?;
-    let mut result = age::verify(&target, args.data, &Terminal::new(args.output.quiet, false))?;
+    let mut result = match crate::twin::verify(&target, args.data)? {
+        Some(result) => result,
+        None => age::verify(&target, args.data, &Terminal::new(args.output.quiet, false))?,
+    };
     args.output.emit(&mut result, verify_text, verify_csv)?;
     Ok(if result.body.ok { Exit::Done } else { Exit::Failed })
 }

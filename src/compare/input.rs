@@ -21,6 +21,7 @@ use crate::time::{self, TimeBody};
 pub enum Kind {
     Bench,
     Time,
+    /// Also `twin`, which scans the free space.
     Frag,
     /// Also `replay` and `merge`.
     Age,
@@ -31,7 +32,7 @@ impl Kind {
         match saved.command.as_str() {
             "bench" => Some(Self::Bench),
             "time" => Some(Self::Time),
-            "frag" => Some(Self::Frag),
+            "frag" | "twin" => Some(Self::Frag),
             "age" | "replay" | "merge" => Some(Self::Age),
             _ => None,
         }

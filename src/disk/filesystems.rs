@@ -37,6 +37,8 @@ pub struct Facts {
     pub direct_needs_blocks: bool,
     /// Data that fails its checksum reads as an I/O error.
     pub checksums_data: bool,
+    /// `None` if no twin can be built on it.
+    pub placing: Option<Placing>,
     /// `None` if fsage makes no images of it.
     pub image: Option<ImageFacts>,
 }
@@ -46,6 +48,17 @@ pub enum FreeSource {
     Fsmap,
     BtrfsTrees,
     Zdb,
+}
+
+/// How an extent is brought to a chosen address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placing {
+    /// By exchanging blocks with another file.
+    Swap,
+    /// By allocating in address order, one allocation group after another.
+    Groups,
+    /// By allocating in address order, one chunk after another.
+    Chunks,
 }
 
 /// Commands are split at spaces, and each `{name}` is filled in.
@@ -90,6 +103,7 @@ const UNKNOWN: Facts = Facts {
     frees_late: false,
     direct_needs_blocks: false,
     checksums_data: false,
+    placing: None,
     image: None,
 };
 
@@ -100,6 +114,7 @@ static KNOWN: &[Facts] = &[
         overheads: Some((31, None)),
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
+        placing: Some(Placing::Swap),
         image: Some(ImageFacts {
             package: "e2fsprogs",
             smallest: 16 * MIB,
@@ -127,6 +142,7 @@ static KNOWN: &[Facts] = &[
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
         frees_late: true,
+        placing: Some(Placing::Groups),
         image: Some(ImageFacts {
             package: "xfsprogs",
             smallest: 300 * MIB,
@@ -157,6 +173,7 @@ static KNOWN: &[Facts] = &[
         logical_addresses: true,
         direct_needs_blocks: true,
         checksums_data: true,
+        placing: Some(Placing::Chunks),
         image: Some(ImageFacts {
             package: "btrfs-progs",
             smallest: 128 * MIB,

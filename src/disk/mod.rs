@@ -3,6 +3,7 @@
 pub mod data_dir;
 pub mod filesystems;
 pub mod filler;
+pub mod geometry;
 pub mod image;
 pub mod probe;
 pub mod space;

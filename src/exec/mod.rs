@@ -21,6 +21,7 @@ use pool::Pool;
 use crate::disk::filler::DataShape;
 use crate::plan::{Backend, Kind, Op, Style, path};
 use crate::result::latency::Recorder;
+pub use directories::Directories;
 pub use lane::DIRECTORY_MODE;
 use lane::Lane;
 pub use storage::{Kernel, Storage};

@@ -62,6 +62,14 @@ impl Run {
     }
 }
 
+/// Bytes that follow each other both in the file and on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub offset: u64,
+    pub start: u64,
+    pub length: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     pub state: State,
@@ -71,6 +79,8 @@ pub struct Layout {
     pub reserved: u64,
     /// Empty unless the state is `Mapped`. Most files have one, which takes no allocation.
     pub runs: SmallVec<[Run; 1]>,
+    /// The runs, parted at holes.
+    pub extents: SmallVec<[Stretch; 1]>,
 }
 
 impl Layout {
@@ -80,10 +90,18 @@ impl Layout {
         self.state = self.state.max(State::of(record));
         if self.state != State::Mapped {
             self.runs.clear();
+            self.extents.clear();
             return;
         }
         self.unwritten |= record.has(Extent::UNWRITTEN);
         self.shared |= record.has(Extent::SHARED);
+        let follows = |last: &Stretch| {
+            [last.offset, last.start].map(|at| at.saturating_add(last.length)) == [record.logical, record.physical]
+        };
+        match self.extents.last_mut() {
+            Some(last) if follows(last) => last.length = last.length.saturating_add(record.length),
+            _ => self.extents.push(Stretch { offset: record.logical, start: record.physical, length: record.length }),
+        }
         match self.runs.last_mut() {
             Some(run) if run.end() == record.physical => run.length = run.length.saturating_add(record.length),
             _ => self.runs.push(Run { start: record.physical, length: record.length, starts_fragment }),
@@ -104,7 +122,7 @@ impl Layout {
                     layout.add(&inside, &mut fragments);
                 }
             };
-            reader.read_below(&file, limit, sync, add).map(|()| layout)
+            reader.read_range(&file, 0..limit, sync, add).map(|()| layout)
         };
         // Looking past the end of a file costs the kernel a tenth of a scan. If the
         // range up to there holds every allocated byte, nothing can lie beyond.

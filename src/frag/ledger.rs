@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::Options;
+use super::capture::Capture;
 use super::files::FileTally;
 use super::layout::{Layout, State, is_unsupported};
 use super::map::{Canvas, Use};
@@ -81,6 +82,7 @@ pub struct Ledger {
     pub reading: Reading,
     pub canvas: Canvas,
     pub coverage: Coverage,
+    pub capture: Option<Capture>,
     /// The first file asked had no FIEMAP, so none will.
     pub unsupported: bool,
     /// Files that were named themselves, and so are passed over when the walk meets them.
@@ -102,6 +104,7 @@ impl Ledger {
             reading: Reading::new(options.disk, block_size),
             canvas,
             coverage: Coverage::default(),
+            capture: None,
             unsupported: false,
             named_files: HashSet::new(),
             any_answered: false,
@@ -114,6 +117,9 @@ impl Ledger {
     }
 
     pub fn add_answer(&mut self, path: SplitPath<'_>, answer: &Answer) {
+        if let (Some(capture), Answer::File(inode, layout)) = (&mut self.capture, answer) {
+            capture.file(path[0], inode, layout);
+        }
         match answer {
             Answer::File(inode, _)
                 if self.named_files.contains(&inode.identity) || !self.links.is_first(inode.identity, inode.links) =>

@@ -3,6 +3,7 @@
 //! One thread walks in directory order (`survey`), a pool asks the kernel (`probe`), and the
 //! answers are booked in the order of the walk (`ledger`), so threads never change a figure.
 
+pub mod capture;
 mod files;
 pub mod free;
 mod histogram;
@@ -18,6 +19,7 @@ mod survey;
 mod verdict;
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
 
@@ -34,7 +36,7 @@ use crate::result::{Code, Env, RunResult, Warning, Warnings};
 use crate::sys::mounts;
 pub use files::{FileSummary, group_name};
 pub use free::FreeSummary;
-pub use histogram::Bucket;
+pub use histogram::{Bucket, SizeHistogram, ratio};
 use ledger::Ledger;
 pub use ledger::{Coverage, LeftOut, WorstFile};
 pub use listing::ListedExtent;
@@ -110,7 +112,7 @@ pub struct Scan {
 pub fn scan(
     roots: &Roots,
     options: Options,
-    per_file: Option<&Path>,
+    [per_file, layout_file]: [Option<&Path>; 2],
     mut recorder: Recorder,
     console: &dyn Console,
 ) -> Result<RunResult<Scan>> {
@@ -132,15 +134,29 @@ pub fn scan(
     }
     let space = Space::of(handle)?;
     let mut canvas = Canvas::default();
-    let mut free = None;
+    let (mut free, mut free_runs) = (None, Vec::new());
+    let mut keep_run = |run| free_runs.extend(layout_file.map(|_| run));
     if options.free {
         console.progress(None, "reading free space");
         free = recorder
-            .time(Timed::FreeSpace, 0, || free_space(handle, filesystem, &mut canvas, &mut warnings).ok_or(()))
+            .time(Timed::FreeSpace, 0, || {
+                free_space(handle, filesystem, &mut canvas, &mut keep_run, &mut warnings).ok_or(())
+            })
             .ok();
     }
 
     let mut ledger = Ledger::new(&options, space.block_size, canvas, per_file);
+    let btrfs = crate::sys::btrfs::info(handle);
+    let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
+    let fill = if btrfs.is_some() && on_one_device && space.read_only {
+        btrfs_fill(handle, space, free.as_ref())
+    } else {
+        space.fill()
+    };
+    if let Some(path) = layout_file {
+        let header = capture::Header::new(handle, fill, free.as_ref())?;
+        ledger.capture = Some(capture::Capture::new(path, &header, roots, free_runs)?);
+    }
     let mut prober = Prober::new(options.sync, recorder);
     Pool::run(options.threads, &mut prober, |pool| {
         Survey::new(pool, options.threads, roots, &exclusions, &mut ledger, console).run()
@@ -149,20 +165,17 @@ pub fn scan(
     // With no file to ask, only the filesystem's name can tell.
     let facts = Facts::named(filesystem);
     let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !facts.lacks_layouts);
-    let btrfs = crate::sys::btrfs::info(handle);
-    let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let files = has_layouts.then(|| ledger.files.finish());
     let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_compressed());
     let interrupted = crate::base::interrupt::requested();
+    if let Some(capture) = ledger.capture.take() {
+        capture.finish(has_layouts && !interrupted, &mut warnings);
+    }
     let body = Scan {
         verdict: verdict(files.as_ref(), free.as_ref()),
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
-        fill: if btrfs.is_some() && on_one_device && space.read_only {
-            btrfs_fill(handle, space, free.as_ref())
-        } else {
-            space.fill()
-        },
+        fill,
         addresses: if facts.logical_addresses { "logical" } else { "physical" }.to_owned(),
         tree: has_tree.then(|| ledger.reading.tree()),
         disk_estimate: if has_tree && on_one_device { ledger.reading.estimate(facts.logical_addresses) } else { None },
@@ -188,7 +201,13 @@ pub fn scan(
     Ok(RunResult { warnings, latency: prober.recorder.summary(), ..RunResult::new("frag", env, body) })
 }
 
-fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &mut Warnings) -> Option<FreeSummary> {
+fn free_space(
+    handle: &File,
+    filesystem: &str,
+    canvas: &mut Canvas,
+    visit: &mut dyn FnMut(Range<u64>),
+    warnings: &mut Warnings,
+) -> Option<FreeSummary> {
     let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
     let (free, warning) = match mounts::containing(handle) {
         Some(mount) if Facts::named(filesystem).free_space == Some(FreeSource::Zdb) => match free::zdb::measure(&mount)
@@ -196,7 +215,7 @@ fn free_space(handle: &File, filesystem: &str, canvas: &mut Canvas, warnings: &m
             Ok((free, caveat)) => (Some(free), caveat),
             Err(error) => (None, unknown(&format!("{error:#}"))),
         },
-        _ => match free::measure(handle, Some(canvas)) {
+        _ => match free::measure_each(handle, Some(canvas), visit) {
             Ok(free) => return Some(free),
             Err(Errno::EPERM) => {
                 (None, Warning::new(Code::FreeSpaceNeedsRoot, format!("reading free space on {filesystem} needs root")))

@@ -168,7 +168,12 @@ impl Guide for Survey<'_> {
                 coverage.directories += 1;
                 self.batch_has_this_directory = false;
             }
-            Event::Leave(_) => self.batch_has_this_directory = false,
+            Event::Leave(entry) => {
+                if let Some(capture) = &mut self.ledger.capture {
+                    capture.directory(&[&self.prefix, entry.path, b"/"].concat());
+                }
+                self.batch_has_this_directory = false;
+            }
             Event::Elsewhere(entry) => {
                 self.refusal.iter().for_each(|reason| coverage.skipped.add([&self.prefix, entry.path], reason));
             }

@@ -89,3 +89,9 @@ pub fn result(data: &[u8]) {
         crate::report::make("", &results, None)
     });
 }
+
+pub fn twin(data: &[u8]) {
+    if let Ok(source) = crate::twin::Source::parse(&decode(data).0, "source", None) {
+        crate::twin::check_planning(&source);
+    }
+}

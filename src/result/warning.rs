@@ -40,6 +40,7 @@ pub enum Code {
     FailedAttempt,
     FallocateUnsupported,
     FilesSampled,
+    FillAssumed,
     FillMissed,
     FreeSpaceApproximate,
     FreeSpaceNeedsRoot,
@@ -52,6 +53,9 @@ pub enum Code {
     JournalNotReplayed,
     LatenciesCoarsened,
     LatencyLogIncomplete,
+    LayoutHoles,
+    #[strum(props(exit = "partial"))]
+    LayoutNotWritten,
     #[strum(props(taints = true))]
     LoopCached,
     LostEvents,
@@ -106,6 +110,7 @@ pub enum Code {
     TreatmentLeftOut,
     TreeDiffers,
     TrimFailed,
+    TwinDiffers,
     Unfinished,
     #[strum(props(exit = "partial"))]
     Unreadable,

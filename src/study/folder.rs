@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::run::stamp::Stamp;
 use super::spec::plan::{Case, Plan, slug};
-use super::spec::step::Step;
+use super::spec::step::{Step, ages};
 use crate::base::text::show;
 use crate::base::units::MIB;
 
@@ -67,7 +67,7 @@ impl Progress {
         let earlier = self.begun.replace(identity.clone());
         // Aging resumes where it stopped, and a copy starts again from its archive.
         let leaves_no_trace = |attempt: &Attempt| match attempt.kind.as_str() {
-            "age" => earlier.as_ref() == Some(identity),
+            kind if ages(kind) => earlier.as_ref() == Some(identity),
             kind => kind == "copy",
         };
         let failed = self.changing.take().filter(|attempt| !leaves_no_trace(attempt) && !self.failed.contains(attempt));
@@ -78,7 +78,7 @@ impl Progress {
 
     /// For a disk that is about to be made. A bare directory loses only fsage-data, and so keeps what a command did.
     pub fn start_afresh(&mut self, disk: Value, is_bare_directory: bool) {
-        let stays = |attempt: &Attempt| is_bare_directory && attempt.kind != "age";
+        let stays = |attempt: &Attempt| is_bare_directory && !ages(&attempt.kind);
         self.failed.retain(stays);
         self.changing = self.changing.take().filter(stays);
         (self.disk, self.made, self.begun) = (disk, false, None);

@@ -1,5 +1,6 @@
 //! FIEMAP: where a file's bytes lie on the device.
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 /// Records fetched by one call.
@@ -89,19 +90,18 @@ impl ExtentReader {
     /// Hands each record of `file` to `visit`, in order. `sync` flushes the file first.
     /// EOPNOTSUPP means that the filesystem does not report layouts, and EINTR is Ctrl-C.
     pub fn read(&mut self, file: impl AsFd, sync: bool, visit: impl FnMut(&Extent)) -> nix::Result<()> {
-        self.read_below(file, u64::MAX, sync, visit)
+        self.read_range(file, 0..u64::MAX, sync, visit)
     }
 
-    /// The same, for the file's first `limit` bytes. `limit` is above zero.
-    pub fn read_below(
+    /// The same, for a range of the file that is not empty.
+    pub fn read_range(
         &mut self,
         file: impl AsFd,
-        limit: u64,
+        Range { mut start, end: limit }: Range<u64>,
         sync: bool,
         mut visit: impl FnMut(&Extent),
     ) -> nix::Result<()> {
         let request = &mut *self.0;
-        let mut start: u64 = 0;
         loop {
             (request.start, request.length) = (start, limit - start);
             request.flags = if sync && start == 0 { REQUEST_SYNC } else { 0 };

@@ -3,6 +3,7 @@
 pub mod btrfs;
 pub mod buffer;
 pub mod child;
+pub mod ext4;
 pub mod fiemap;
 pub mod file;
 pub mod fsmap;
@@ -12,6 +13,7 @@ pub mod programs;
 pub mod signals;
 pub mod uring;
 pub mod walk;
+pub mod xfs;
 
 use std::os::fd::{AsFd, AsRawFd};
 

@@ -13,5 +13,6 @@ mod report;
 mod study;
 mod support;
 mod time;
+mod twin;
 mod warnings;
 mod workloads;

@@ -256,6 +256,9 @@ fn refuse_other_runs(target: &Target, request: &Request) -> Result<()> {
     let obstacle = match request.shard {
         None if holds(AGREEMENT) => "a sharded run: give --shard",
         Some(_) if holds(&site::state_name(None)) => "a run that is not sharded: leave out --shard",
+        _ if site::TWIN.iter().any(|name| holds(name)) => {
+            "a twin, which has no history to age on from: choose another place"
+        }
         None if holds(TREE) => "a tree whose state file is gone: choose another place",
         Some(_) if site::open_tree(&data, request.shard, false)?.is_some() => {
             "a shard whose state file is gone: choose another place"

@@ -20,6 +20,7 @@ pub use footprint::Footprint;
 pub use fresh::{DEFAULT_SEED, Draft};
 pub use limits::check_memory;
 pub use preview::Preview;
+pub use safety::holds_other_data;
 
 /// The tree stands as `checkpoint` says.
 pub struct Prepared {

@@ -109,7 +109,7 @@ fn crowding(directory: &File, taken: u64, target: &Target) -> Result<Option<Stri
 }
 
 /// Whether anything but empty folders and fsage's own is there. In doubt, it is.
-fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
+pub fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
     let Some(mount) = crate::sys::mounts::containing(directory).filter(|mount| mount.shows_whole_filesystem) else {
         return true;
     };

@@ -104,6 +104,11 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
         let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
         flags.output.check(&outputs, age::stored_inputs(&target)?.as_deref().as_slice())?;
     }
+    if request.materialize
+        && let Some(exit) = super::twin::materialize(&target, &request, &flags.output, &terminal)?
+    {
+        return Ok(exit);
+    }
     let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| target.undo_creation())?;
     flags.latency.continues = prepared.is_resumed();
     let mut result = flags.latency.record(|recorder| age::run(prepared, &request, &target, recorder, &terminal))?;

@@ -56,6 +56,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     per_file: Option<PathBuf>,
 
+    /// Save the tree's shape, the extents and the free runs, with no names, for fsage twin
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    layout: Option<PathBuf>,
+
     /// Draw the disk: free, contiguous and fragmented space
     #[arg(long, value_name = "FILE.png", help_heading = "Output")]
     map: Option<PathBuf>,
@@ -125,10 +129,18 @@ pub fn run(args: Args) -> Result<Exit> {
     let options = args.options();
     options.check()?;
     let inputs: Vec<&Path> = args.paths.iter().chain(&args.image.image).map(PathBuf::as_path).collect();
-    let outputs = [("--per-file", args.per_file.as_deref()), ("--map", args.map.as_deref()), args.latency.output()];
+    let outputs = [
+        ("--per-file", args.per_file.as_deref()),
+        ("--layout", args.layout.as_deref()),
+        ("--map", args.map.as_deref()),
+        args.latency.output(),
+    ];
     args.output.check(&outputs, &inputs)?;
     let image = args.image.wanted(None)?.map(|image| image.mount_to_scan()).transpose()?;
     let roots = image.as_ref().map_or_else(|| Roots::check(&args.paths), |(image, _)| Roots::of_image(image.path()))?;
+    if args.layout.is_some() && roots.all.iter().any(|root| !root.is_directory) {
+        refuse!("--layout saves a tree: give directories, and no files");
+    }
 
     let terminal = Terminal::new(args.output.quiet, false);
     if roots.is_one_file() && crate::disk::image::identify(&roots.handle).is_some() {
@@ -136,8 +148,8 @@ pub fn run(args: Args) -> Result<Exit> {
         terminal
             .note(&format!("This is the layout of the image file itself. To look inside: fsage frag --image {word}"));
     }
-    let mut result =
-        args.latency.record(|recorder| frag::scan(&roots, options, args.per_file.as_deref(), recorder, &terminal))?;
+    let streams = [args.per_file.as_deref(), args.layout.as_deref()];
+    let mut result = args.latency.record(|recorder| frag::scan(&roots, options, streams, recorder, &terminal))?;
     terminal.clear();
     if matches!(image, Some((_, true))) {
         let message =

@@ -20,6 +20,7 @@ pub fn check(words: &[String], budget: Option<u64>) -> Result<Checked> {
         (Command::Bench(args), _) => return check_bench(&args.options()?),
         (Command::Time(args), _) => _ = args.options()?,
         (Command::Frag(args), _) => args.options().check()?,
+        (Command::Twin(args), _) => drop(args.source()?),
         (Command::Age(args), Some(budget)) => check_age(args.into_request()?, budget)?,
         _ => {}
     }

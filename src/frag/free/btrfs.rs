@@ -1,6 +1,7 @@
 //! Free space in the data chunks of Btrfs.
 
 use std::fs::File;
+use std::ops::Range;
 
 use nix::errno::Errno;
 
@@ -63,7 +64,12 @@ pub fn free_stretches(item: Item<'_>, sector_size: u64, mut visit: impl FnMut(u6
     }
 }
 
-pub(super) fn measure(file: &File, info: &Info, mut canvas: Option<&mut Canvas>) -> nix::Result<FreeSummary> {
+pub(super) fn measure(
+    file: &File,
+    info: &Info,
+    mut canvas: Option<&mut Canvas>,
+    visit: &mut dyn FnMut(Range<u64>),
+) -> nix::Result<FreeSummary> {
     let mut allocation = Allocation::default();
     search(file, CHUNK_TREE, 0, u64::MAX, |item| allocation.add(item))?;
     if let Some(canvas) = &mut canvas {
@@ -72,6 +78,7 @@ pub(super) fn measure(file: &File, info: &Info, mut canvas: Option<&mut Canvas>)
     let (mut tally, mut source) = (FreeTally::default(), "free_space_tree");
     let mut runs = Joiner::new(|start, length| {
         tally.add_run(start, length);
+        visit(start..start.saturating_add(length));
         canvas.iter_mut().for_each(|canvas| canvas.paint(start, length, Use::Free));
     });
     for chunk in allocation.chunks.iter().filter(|chunk| chunk.holds_data) {

@@ -4,6 +4,7 @@ pub mod btrfs;
 pub mod zdb;
 
 use std::fs::File;
+use std::ops::Range;
 
 use nix::errno::Errno;
 use nix::sys::stat::{fstat, major, minor};
@@ -111,11 +112,20 @@ impl<Sink: FnMut(u64, u64)> Joiner<Sink> {
 }
 
 /// Asks the kernel, and commits nothing. The runs are drawn on `canvas` too.
-pub fn measure(file: &File, mut canvas: Option<&mut Canvas>) -> nix::Result<FreeSummary> {
+pub fn measure(file: &File, canvas: Option<&mut Canvas>) -> nix::Result<FreeSummary> {
+    measure_each(file, canvas, &mut |_| {})
+}
+
+/// The same, and `visit` is given each run, in address order.
+pub fn measure_each(
+    file: &File,
+    mut canvas: Option<&mut Canvas>,
+    visit: &mut dyn FnMut(Range<u64>),
+) -> nix::Result<FreeSummary> {
     match Facts::of(file).free_space {
         Some(FreeSource::Fsmap) => {}
         Some(FreeSource::BtrfsTrees) => {
-            return btrfs::measure(file, &sys::btrfs::info(file).ok_or(Errno::ENOTTY)?, canvas);
+            return btrfs::measure(file, &sys::btrfs::info(file).ok_or(Errno::ENOTTY)?, canvas, visit);
         }
         Some(FreeSource::Zdb) | None => return Err(Errno::ENOTTY),
     }
@@ -123,6 +133,7 @@ pub fn measure(file: &File, mut canvas: Option<&mut Canvas>) -> nix::Result<Free
     let (mut tally, mut end) = (FreeTally::default(), 0);
     let mut runs = Joiner::new(|start, length| {
         tally.add_run(start, length);
+        visit(start..start.saturating_add(length));
         canvas.iter_mut().for_each(|canvas| canvas.paint(start, length, Use::Free));
     });
     sys::fsmap::read(file, |record| {

@@ -16,7 +16,7 @@ pub fn measure(mount: &Mount) -> Result<(FreeSummary, Warning)> {
     read(&String::from_utf8_lossy(&output))
 }
 
-fn read(output: &str) -> Result<(FreeSummary, Warning)> {
+pub fn read(output: &str) -> Result<(FreeSummary, Warning)> {
     let free = parse(output).context("zdb -mm printed no free-space histogram")?;
     let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
     Ok((free, Warning::new(Code::FreeSpaceApproximate, caveat)))

@@ -10,7 +10,7 @@ use super::disk::Disk;
 use crate::base::error::Exit;
 use crate::base::text::show;
 use crate::result::{Code, Failed, Saved};
-use crate::study::spec::step::{Action, Step};
+use crate::study::spec::step::{Action, Step, ages};
 use crate::sys::child::die_with_parent;
 use crate::sys::programs;
 
@@ -27,7 +27,7 @@ pub struct StepRun<'a> {
 impl StepRun<'_> {
     /// `destination` appears only if the step finishes.
     pub fn perform(&self, destination: &Path) -> Result<()> {
-        if matches!(self.step.action, Action::Age(_) | Action::Treat(_)) {
+        if matches!(self.step.action, Action::Age(_) | Action::Twin(_) | Action::Treat(_)) {
             self.disk.claim_data()?;
         }
         let Action::Treat(treatment) = &self.step.action else { return self.perform_command(destination) };
@@ -42,7 +42,7 @@ impl StepRun<'_> {
     fn perform_command(&self, destination: &Path) -> Result<()> {
         let (name, words) = self.step.action.command().context("a treatment is no command of fsage")?;
         let draft = std::path::absolute(destination.with_extension("unfinished"))?;
-        let is_aging = matches!(self.step.action, Action::Age(_));
+        let is_aging = ages(self.step.kind);
         let failure = draft.with_extension("failure");
         let run = |resume: bool| {
             let _ = (fs::remove_file(&draft), fs::remove_file(&failure));
@@ -71,8 +71,9 @@ impl StepRun<'_> {
         command.arg(name).arg(format!("--label={}", self.label)).arg("--out").arg(out).stdin(Stdio::null());
         // For the user's commands.
         command.envs(self.disk.variables.iter().cloned()).env("FSAGE_FOLDER", &self.disk.folder);
+        command.args(resume.then_some("--resume"));
         if name == "age" {
-            command.arg("--yes").args(resume.then_some("--resume"));
+            command.arg("--yes");
             command.args(self.capacity.map(|bytes| format!("--capacity={bytes}")));
         }
         if !matches!(self.step.action, Action::Simulate(_)) || self.capacity.is_none() {

@@ -8,7 +8,7 @@ use super::treatment::archive_of;
 use crate::base::text::show;
 use crate::study::folder::Progress;
 use crate::study::spec::plan::{Case, Plan};
-use crate::study::spec::step::{Action, Step};
+use crate::study::spec::step::{Action, Step, ages};
 
 /// Whether the finished steps only measured, so that a new filesystem can stand in for theirs.
 pub fn is_pristine(case: &Case, progress: &Progress) -> bool {
@@ -88,7 +88,7 @@ impl Runner<'_> {
 
     pub(super) fn still_has_disk(&self, case: &Case, progress: &Progress) -> Result<bool> {
         let disk = self.disk(case)?;
-        let is_aged = case.steps.iter().take(progress.finished.len()).any(|step| step.kind == "age");
+        let is_aged = case.steps.iter().take(progress.finished.len()).any(|step| ages(step.kind));
         Ok(archive_of(&disk).exists() || (progress.made && disk.is_still_there(is_aged)?))
     }
 
@@ -101,7 +101,7 @@ impl Runner<'_> {
                 let mut others = in_directories().filter(|other| other.name != case.name);
                 others.any(|other| self.disk(other).is_ok_and(|other| disk.may_share_with(&other)))
             };
-            let needs_its_own = case.steps.iter().any(|step| step.kind == "age")
+            let needs_its_own = case.steps.iter().any(|step| ages(step.kind))
                 || (case.steps.iter().any(Step::changes_disk) && is_shared());
             if needs_its_own && self.folder.progress(case)?.finished.len() < case.steps.len() {
                 disk.refuse_foreign_data().with_context(|| case.name.clone())?;

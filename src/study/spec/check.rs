@@ -6,7 +6,7 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 
 use super::plan::{Capacity, Case};
-use super::step::{Action, Step};
+use super::step::{Action, Step, ages};
 use super::treatment::Treatment;
 use crate::base::text::hex;
 use crate::base::units::format_bytes;
@@ -66,7 +66,8 @@ pub fn steps_of(case: &mut Case, device: Option<u64>, checker: Checker<'_>) -> R
             if needs.reads_tree && !may_have_tree {
                 refuse!("this step needs an aged tree: an age step must come first");
             }
-            if is_aged && matches!(&step.action, Action::Age(words) if words.iter().all(|word| word != "--materialize"))
+            if is_aged
+                && matches!(&step.action, Action::Age(words) | Action::Twin(words) if words.iter().all(|word| word != "--materialize"))
             {
                 refuse!("the filesystem is aged already: a second age step can only --materialize");
             }
@@ -74,8 +75,8 @@ pub fn steps_of(case: &mut Case, device: Option<u64>, checker: Checker<'_>) -> R
             Ok(())
         };
         check().map_err(|error| bad_input!("{origin}: {error:#}"))?;
-        may_have_tree |= matches!(step.kind, "age" | "command");
-        is_aged = step.kind == "age" || (is_aged && step.kind != "command");
+        may_have_tree |= ages(step.kind) || step.kind == "command";
+        is_aged = ages(step.kind) || (is_aged && step.kind != "command");
     }
     Ok(())
 }
@@ -97,11 +98,11 @@ fn needs_of(step: &Step, budget: Option<u64>, checker: Checker<'_>) -> Result<Ch
     if let Some(word) = words.iter().find(|word| is_one_of(word, &RESERVED_FLAGS) || is_short_form(word)) {
         refuse!("{word} cannot be given here: the study chooses each step's target, capacity and output");
     }
-    if let Some(word) = words.iter().find(|word| step.kind == "age" && is_one_of(word, &PLANNING_FLAGS)) {
+    if let Some(word) = words.iter().find(|word| ages(step.kind) && is_one_of(word, &PLANNING_FLAGS)) {
         refuse!("{word} cannot be given here, since the step would age nothing: use a simulate step");
     }
     // With a target in place, the parser refuses a second one.
-    let target = if matches!(command, "frag" | "time") { "--image=disk.img" } else { "." };
+    let target = if matches!(command, "frag" | "time" | "twin") { "--image=disk.img" } else { "." };
     checker(&[&[command.to_owned(), target.to_owned()], words].concat(), budget)
 }
 

@@ -20,6 +20,7 @@ const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
 /// Each value of `do`, with the state that it leaves (none if it only measures) and its own keys.
 const KINDS: [(&str, Option<&str>, &[&str]); 12] = [
     ("age", Some("aged"), &["args"]),
+    ("twin", Some("aged"), &["source", "args"]),
     ("frag", None, &["args"]),
     ("bench", None, &["args", "turns"]),
     ("time", None, &["run", "args", "turns"]),
@@ -39,6 +40,7 @@ pub enum Action {
     /// Each holds the arguments of its fsage command, but for those that name the target and the output.
     Age(Vec<String>),
     Simulate(Vec<String>),
+    Twin(Vec<String>),
     Frag(Vec<String>),
     Bench(Vec<String>),
     /// Its arguments end with the script.
@@ -51,6 +53,7 @@ impl Action {
     pub fn command(&self) -> Option<(&'static str, &[String])> {
         match self {
             Self::Age(words) | Self::Simulate(words) => Some(("age", words)),
+            Self::Twin(words) => Some(("twin", words)),
             Self::Frag(words) => Some(("frag", words)),
             Self::Bench(words) => Some(("bench", words)),
             Self::Time(words) => Some(("time", words)),
@@ -78,10 +81,15 @@ pub struct Step {
     pub profile_digest: Option<String>,
 }
 
+/// Whether a step of this kind makes the tree, and can be resumed.
+pub fn ages(kind: &str) -> bool {
+    matches!(kind, "age" | "twin")
+}
+
 impl Step {
     pub fn changes_disk(&self) -> bool {
         match &self.action {
-            Action::Age(_) => true,
+            Action::Age(_) | Action::Twin(_) => true,
             Action::Treat(Treatment::TimeFileCopy { .. } | Treatment::TimeTreeCopy { .. }) => false,
             Action::Treat(_) => true,
             Action::Simulate(_) | Action::Frag(_) | Action::Bench(_) | Action::Time(_) => false,
@@ -212,6 +220,7 @@ fn read_action(
             let simulate = vec!["--dry-run".to_owned(), "--simulate".to_owned(), keys.get("allocator", text)?];
             Action::Simulate([overridden(age_args, args), simulate].concat())
         }
+        "twin" => Action::Twin([vec![keys.get("source", text)?], args].concat()),
         "frag" => Action::Frag(args),
         "bench" => Action::Bench(args),
         "time" => {

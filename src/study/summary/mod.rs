@@ -156,7 +156,7 @@ pub fn write(
                     None => doubts.push((warning, vec![row.label.clone()])),
                 }
             }
-            if !matches!(step.action, Action::Treat(_) | Action::Simulate(_)) {
+            if !matches!(step.action, Action::Treat(_) | Action::Simulate(_) | Action::Twin(_)) {
                 charted.push((row.label.clone(), saved));
             }
         }

@@ -7,6 +7,7 @@ mod disk;
 mod frag;
 mod lab;
 mod table;
+mod twin;
 
 use std::path::PathBuf;
 
@@ -46,6 +47,11 @@ enum Row {
     FsDrift,
     /// frag's memory on 2 million files (only when named: it takes minutes)
     FragLarge,
+    /// twin against the run that it copies and against merely creating its files, and capturing against scanning
+    /// (only when named: it takes minutes)
+    Twin,
+    /// A twin of 500 GiB (only when named: it takes minutes, and 6 GiB)
+    TwinLarge,
 }
 
 /// Run fsage and its peers in turn on fresh loop images, and print the ratios (needs root)
@@ -99,7 +105,7 @@ fn main() -> Result<()> {
     let by_default = |row: &Row| match row {
         Row::Geriatrix => geriatrix.is_some(),
         Row::FsDrift => fs_drift.is_some(),
-        _ => *row != Row::FragLarge,
+        _ => ![Row::FragLarge, Row::Twin, Row::TwinLarge].contains(row),
     };
     let rows = if args.rows.is_empty() {
         Row::value_variants().iter().copied().filter(by_default).collect()
@@ -117,6 +123,8 @@ fn main() -> Result<()> {
         Row::Bench => bench::against_fio(&lab),
         Row::Geriatrix => age::against_geriatrix(&lab, geriatrix.as_deref().context("give --geriatrix PATH")?),
         Row::FsDrift => age::against_fs_drift(&lab, fs_drift.as_deref().context("give --fs-drift PATH")?),
+        Row::Twin => twin::against_aging(&lab),
+        Row::TwinLarge => twin::on_500_gibibytes(&lab),
         Row::FragLarge => frag::memory_on_millions(&lab),
     };
     let mut lines: Vec<Line> = Vec::new();
