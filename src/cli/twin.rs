@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::age::place::DEFAULT_IMAGE;
 use super::image_args::ImageArgs;
+use super::mount_args::MountArgs;
 use super::output::OutputArgs;
 use super::table::{csv, csv_cell};
 use super::terminal::{Terminal, say};
@@ -64,6 +65,9 @@ pub struct Args {
     yes: bool,
 
     #[command(flatten)]
+    mount: MountArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
@@ -101,15 +105,14 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let options = Options { source: encode_path(&args.source), fill, seed, materialize, dry_run, resume };
     let source = args.source()?;
     let target = args.target(&source)?;
-    let mut prepared = twin::prepare(&source, options, &target).inspect_err(|_| target.undo_creation())?;
-    if let Some(image) = &args.image.image {
-        prepared.body.target = encode_path(image);
-    }
     let terminal = Terminal::new(args.output.quiet, false);
+    let doubt = args.mount.check(&target, &terminal)?;
+    let prepared = twin::prepare(&source, options, &target).inspect_err(|_| target.undo_creation())?;
     let built = twin::run(&source, prepared, &target, &terminal);
     terminal.clear();
     let mut result =
         built.inspect_err(|_| say("The twin is unfinished. To go on, repeat the command with --resume."))?;
+    result.warnings.extend(doubt);
     args.output.emit(&mut result, text, csv_row)?;
     Ok(result.warnings.exit())
 }

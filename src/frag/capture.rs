@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use flate2::Compression;
@@ -14,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Inode, Layout, State};
 use super::{FreeSummary, Roots, ratio};
+use crate::base::draft::Draft;
+use crate::base::outfile::{self, folder_of, is_stream};
 use crate::base::units::format_count;
 use crate::disk::geometry::Geometry;
 use crate::disk::space::Space;
@@ -83,6 +86,8 @@ impl Writer {
 
 pub struct Capture {
     out: Writer,
+    /// With the name that it takes once it is whole. `None` for a pipe.
+    draft: Option<(Draft, PathBuf)>,
     block_size: u64,
     /// The number and depth of each directory, by the hash of its path.
     directories: HashMap<u64, (u64, u32)>,
@@ -97,9 +102,13 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(file: File, header: &Header, roots: &Roots, free: Vec<Range<u64>>) -> Self {
+    pub fn new(path: &Path, header: &Header, roots: &Roots, free: Vec<Range<u64>>) -> Result<Self> {
+        let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let draft = if is_stream(path) { None } else { Some(Draft::new(folder_of(&destination), 0o666)?) };
+        let file = draft.as_ref().map_or_else(|| outfile::create(path), |draft| Ok(draft.file.try_clone()?))?;
         let mut capture = Self {
             out: Writer::new(file, header),
+            draft: draft.map(|draft| (draft, destination)),
             block_size: header.geometry.block_size,
             directories: roots.all.iter().map(|root| (path::hash(&root.prefix(), 0), (0, 0))).collect(),
             directories_written: 0,
@@ -114,7 +123,7 @@ impl Capture {
                 capture.out.line("free", &blocks);
             }
         }
-        capture
+        Ok(capture)
     }
 
     /// The first block and the number of blocks, unless one of them is recorded already.
@@ -187,8 +196,8 @@ impl Capture {
             warnings.add(Code::LayoutHoles, message);
         }
         let written = if is_whole { self.out.finish() } else { Err(std::io::Error::other("the scan did not finish")) };
-        if let Err(error) = written {
-            warnings.add(Code::LayoutNotWritten, format!("--layout is cut short, and twin will refuse it: {error}"));
+        if let Err(error) = written.and_then(|()| self.draft.map_or(Ok(()), |(draft, name)| draft.replace(&name))) {
+            warnings.add(Code::LayoutNotWritten, format!("--layout was not saved: {error}"));
         }
     }
 }

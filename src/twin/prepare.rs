@@ -29,7 +29,7 @@ const OWN_INODES: u64 = 16;
 const OWN_BYTES: u64 = MIB;
 
 pub struct Prepared {
-    pub body: Twin,
+    pub(super) body: Twin,
     pub(super) stamp: Stamp,
     pub(super) layout: Layout,
     pub(super) placing: Placing,

@@ -106,7 +106,7 @@ pub fn read_record(data: &DataDir) -> Result<Option<(Stamp, Layout)>> {
 }
 
 /// Checks a twin's names, links and sizes against its record. `None` if the target holds no twin.
-pub fn verify(target: &Target) -> Result<Option<RunResult<VerifyBody>>> {
+pub fn verify(target: &Target, reads_data: bool) -> Result<Option<RunResult<VerifyBody>>> {
     let Some(data) = DataDir::find(target)? else { return Ok(None) };
     let body = VerifyBody { target: encode_path(target.name()), ..VerifyBody::default() };
     let mut result = RunResult::new("verify", Env::of(&data), body);
@@ -115,6 +115,9 @@ pub fn verify(target: &Target) -> Result<Option<RunResult<VerifyBody>>> {
         return Ok(Some(result));
     }
     let Some((_, layout)) = read_record(&data)? else { return Ok(None) };
+    if reads_data {
+        refuse!("--data cannot check a twin, whose record does not say which parts of its files are holes");
+    }
     let mut model = Model::default();
     each_name(&layout, |op, _| {
         result.body.ops += 1;

@@ -33,6 +33,7 @@ fn a_filesystem_that_is_in_use_too_small_or_unfit_is_left_as_it_was() {
         twin(layout).arg(disk.path()).arg("--yes").refused(cause);
         assert!(!disk.join("fsage-data").exists());
     }
+    twin(&layout).arg(source.join("secret-7")).arg("--require-mount").refused("nothing is mounted");
     let image = source.scratch.join("new.img");
     twin(&one_file).words("--image-size 16M --image").arg(&image).refused("too small");
     assert!(!image.exists());
