@@ -18,7 +18,7 @@ pub const FIRST_STATE: &str = "fresh";
 const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
 
 /// Each value of `do`, with the state that it leaves (none if it only measures) and its own keys.
-const KINDS: [(&str, Option<&str>, &[&str]); 12] = [
+const KINDS: [(&str, Option<&str>, &[&str]); 13] = [
     ("age", Some("aged"), &["args"]),
     ("twin", Some("aged"), &["source", "args"]),
     ("frag", None, &["args"]),
