@@ -16,6 +16,16 @@ const OPS_BETWEEN_POLLS: u64 = 1 << 14;
 
 /// Plans again up to the checkpoint.
 pub fn expected_tree(checkpoint: &Checkpoint, workload: &dyn Workload, console: &dyn Console) -> Result<Model> {
+    plan_again(checkpoint, workload, console, |_, _| Ok(()))
+}
+
+/// The same, showing `follow` the tree after each operation.
+pub fn plan_again(
+    checkpoint: &Checkpoint,
+    workload: &dyn Workload,
+    console: &dyn Console,
+    mut follow: impl FnMut(&Op<'_>, &Model) -> Result<()>,
+) -> Result<Model> {
     let (mut model, mut digest, done) = (Model::default(), Digest::default(), checkpoint.tally.ops);
     checkpoint.job.schedule().run(workload, &mut |op: &Op<'_>, after: &Tally| {
         if after.ops > done {
@@ -29,7 +39,8 @@ pub fn expected_tree(checkpoint: &Checkpoint, workload: &dyn Workload, console: 
             );
         }
         digest.add(op);
-        model.apply(op).map(drop).map_err(anyhow::Error::msg)
+        model.apply(op).map_err(anyhow::Error::msg)?;
+        follow(op, &model)
     })?;
     if digest.hex() != checkpoint.digest {
         refuse!(

@@ -48,7 +48,7 @@ pub struct Evidence<'a> {
     tally: Tally,
     directory: File,
     space: Space,
-    /// The blocks of the tree's files and directories, of all shards.
+    /// The blocks of the tree's files and directories, of all shards. If the plan counts blocks, its own figure.
     tree: u64,
     /// The sizes of those files.
     sizes: u64,
@@ -84,9 +84,22 @@ impl<'a> Evidence<'a> {
         let directory = target.open()?;
         let space = Space::of(&directory)?;
         let data = DataDir::find(target)?.context("fsage-data is gone")?;
-        let (tree, sizes) = usage(site::open_tree(&data, None, false)?.context("the tree is gone")?, None, |_, _| true);
+        let layer = site::Part::of(None, job.options.layer.as_ref());
+        let (tree, sizes) = if tally.extents > 0 {
+            // A file's own count cannot tell shared blocks, so this goes by the plan's.
+            let planned = tally.data_bytes().saturating_add(tally.pinned_bytes).saturating_mul(job.options.shards());
+            (planned, planned)
+        } else {
+            usage(site::open_tree(&data, layer.as_ref(), false)?.context("the tree is gone")?, None, |_, _| true)
+        };
         let unexplained = space.used.saturating_sub(job.used_before.saturating_add(tree));
-        let is_theirs = |path: &[u8]| path.split(|&byte| byte == b'/').all(|name| name != data_dir::NAME.as_bytes());
+        // Another layer is someone else too.
+        let is_theirs = |path: &[u8]| {
+            let mut names = path.split(|&byte| byte == b'/').skip_while(|&name| name != data_dir::NAME.as_bytes());
+            let is_outside = names.next().is_none();
+            let owner = names.next().and_then(site::owner_of).flatten();
+            is_outside || (matches!(owner, Some(site::Part::Layer(_))) && owner != layer)
+        };
         let root = mounts::containing(&directory).and_then(|mount| File::open(mount.point).ok());
         let changed = root.zip(data.made_at()).map_or(0, |(root, began)| {
             usage(root, Some(LONGEST_SEARCH), |path, changed_at| changed_at >= began && is_theirs(path)).0
@@ -110,6 +123,8 @@ impl<'a> Evidence<'a> {
         let unbudgeted = self.tree.saturating_sub(self.tally.used.saturating_mul(self.job.options.shards()));
         let overwrites =
             Facts::of(&self.directory).copies_on_write && self.job.options.backend == crate::plan::Backend::Write;
+        let allowance = format!(" more than the allowance of {}", format_bytes(self.tally.pinned_bytes));
+        let beyond = if self.tally.pinned_bytes > 0 { &allowance } else { "" };
         let mut causes = [
             (
                 self.newcomers,
@@ -118,7 +133,7 @@ impl<'a> Evidence<'a> {
             (
                 if overwrites { self.kept_by_copy_on_write } else { 0 },
                 format!(
-                    "copy-on-write keeps {} that no file of the tree reaches, as it does for partly overwritten extents",
+                    "copy-on-write keeps {}{beyond} that no file of the tree reaches, as it does for partly overwritten extents",
                     format_bytes(self.kept_by_copy_on_write)
                 ),
             ),
@@ -137,8 +152,9 @@ impl<'a> Evidence<'a> {
     fn unconfirmed(&self) -> String {
         let [used, before, tree, available] =
             [self.space.used, self.job.used_before, self.tree, self.space.available].map(format_bytes);
+        let by_plan = if self.tally.extents > 0 { " by the plan's count" } else { "" };
         format!(
-            "no cause is confirmed ({used} in use, {before} of it before the run, {tree} in the tree, {available} available)"
+            "no cause is confirmed ({used} in use, {before} of it before the run, {tree} in the tree{by_plan}, {available} available)"
         )
     }
 
@@ -219,12 +235,13 @@ impl<'a> Evidence<'a> {
             return ". With the mount option nodatacow it keeps none".to_owned();
         }
         let scaled = |bytes: u64| (bytes as f64 * MARGIN) as u64;
-        let fitting = Tally { used: scaled(self.tally.used), live_bytes: scaled(self.tally.live_bytes), ..self.tally };
+        let fitting =
+            Tally { used: scaled(self.tally.used), live_bytes: scaled(self.tally.data_bytes()), ..Tally::default() };
         // A new run counts the newcomers' data in its fill.
         let theirs =
             if self.job.fills_by_df() { self.newcomers as f64 / self.space.capacity().max(1) as f64 } else { 0.0 };
         let fill = ((self.job.planned_fill(&fitting) + theirs).min(self.job.budget.fill) * 100.0).floor() / 100.0;
-        let is_known = self.job.options.replay.is_none() && !self.causes_of_excess().is_empty();
+        let is_known = !self.job.options.plays_once() && !self.causes_of_excess().is_empty();
         if is_known && fill > 0.0 {
             format!(". As things are, a new run would fit with --fill {fill}")
         } else {

@@ -25,8 +25,8 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
     let mut job = draft.job(&draft.agreement(target.zip(footprint.as_ref()))?)?;
     job.options.dry_run = true;
     let mut simulator = request.simulate.map(|allocator| Simulator::new(allocator, &job.budget)).transpose()?;
-    let origin = job.origin(draft.workload.style());
-    let mut trace = request.trace.as_deref().map(|path| trace::Writer::create(path, &origin)).transpose()?;
+    let (origin, version) = (job.origin(draft.workload.style()), draft.workload.trace_version());
+    let mut trace = request.trace.as_deref().map(|path| trace::Writer::create(path, &origin, version)).transpose()?;
     let (mut digest, mut stopped, mut peak_bytes, start) = (Digest::default(), Stopped::Finished, 0, Instant::now());
     let planned = job.schedule().run(&*draft.workload, &mut |op: &Op<'_>, after: &Tally| {
         if request.ops.is_some_and(|limit| after.ops > limit) {
@@ -45,7 +45,7 @@ pub fn dry_run(request: &Request, target: Option<&Target>, console: &dyn Console
             return Err(Stop.into());
         }
         digest.add(op);
-        peak_bytes = after.live_bytes.max(peak_bytes);
+        peak_bytes = after.data_bytes().max(peak_bytes);
         simulator.as_mut().map_or(Ok(()), |simulator| simulator.apply(op))?;
         trace.as_mut().map_or(Ok(()), |trace| trace.push(op))
     })?;

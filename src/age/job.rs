@@ -10,15 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use super::request::Request;
 use super::shard::Shard;
+use super::site::Part;
 use super::watch::Cadence;
 use crate::base::keys::{Keys, StoredKeys};
-use crate::base::text::decode_path;
+use crate::base::text::{decode_path, shell_word};
 use crate::bench::{Model, Test};
 use crate::disk::filler::DataShape;
 use crate::exec::{Kernel, Settings};
 use crate::plan::{Backend, Budget, PLAN_VERSION, Schedule, Style, Tally, Workload};
 use crate::profile::Profile;
-use crate::trace::{Origin, Playback, Replay};
+use crate::trace::{Copies, Looping, Origin, Playback, Replay};
 
 pub const MOST_THREADS: usize = 256;
 
@@ -29,6 +30,10 @@ pub struct Options {
     pub profile: Option<String>,
     /// The trace that was replayed.
     pub replay: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub looping: Option<Looping>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer: Option<String>,
     pub fill: Option<f64>,
     /// In bytes. `None` is the workload's own number of rounds.
     pub churn: Option<u64>,
@@ -56,6 +61,28 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn part(&self) -> Option<Part> {
+        Part::of(self.shard, self.layer.as_ref())
+    }
+
+    /// The flag that picks this run among those of its target, after a space.
+    pub fn part_flag(&self) -> String {
+        let shard = self.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count));
+        shard.or_else(|| self.layer.as_ref().map(|name| format!(" --layer {}", shell_word(name)))).unwrap_or_default()
+    }
+
+    /// Such a trace brings its own sizes, and has no fill to keep to.
+    pub fn plays_once(&self) -> bool {
+        self.replay.is_some() && self.looping.is_none()
+    }
+
+    /// `replay` as these options play it.
+    pub fn played(&self, replay: Replay) -> Result<Box<dyn Workload>> {
+        Ok(match self.looping {
+            Some(looping) => Box::new(Copies::new(replay, looping)?),
+            None => Box::new(replay),
+        })
+    }
     pub fn shards(&self) -> u64 {
         self.shard.map_or(1, |shard| shard.count)
     }
@@ -84,6 +111,8 @@ pub struct Job {
     pub epochs: Vec<Option<u64>>,
     /// What df counted as used before the run, to tell later growth that is not fsage's.
     pub used_before: u64,
+    #[serde(default)]
+    pub has_snapshots: bool,
 }
 
 impl Job {
@@ -92,7 +121,7 @@ impl Job {
     }
 
     pub fn schedule(&self) -> Schedule {
-        let budget = if self.options.replay.is_some() { Playback::budget() } else { self.budget };
+        let budget = if self.options.plays_once() { Playback::budget() } else { self.budget };
         let shard = self.options.shard.map_or(0, |shard| shard.index);
         Schedule {
             budget,
@@ -108,7 +137,7 @@ impl Job {
         let checked = crate::base::version::check(self.budget.plan_version, PLAN_VERSION);
         checked.map_err(|fault| bad_input!("the stored run's plan {fault}"))?;
         if let Some(path) = self.replayed_trace() {
-            return Ok(Box::new(Replay::open(&path)?));
+            return self.options.played(Replay::open(&path)?);
         }
         Ok(self.stored_profile(&[])?.workload)
     }
@@ -129,13 +158,13 @@ impl Job {
         if self.fills_by_df() {
             (fill - bytes.saturating_sub(tally.used) as f64 / capacity as f64).max(0.0)
         } else {
-            tally.live_bytes as f64 / capacity as f64
+            tally.data_bytes() as f64 / capacity as f64
         }
     }
 
     /// Whether the fill is df's, and not the tree's share of `--capacity`.
     pub fn fills_by_df(&self) -> bool {
-        self.options.capacity.is_none() && self.options.replay.is_none()
+        self.options.capacity.is_none() && !self.options.plays_once()
     }
 
     /// The fill by its definition for this job, given what df shows.

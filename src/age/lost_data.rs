@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
+use rangemap::RangeSet;
 
 use crate::base::console::Console;
 use crate::base::units::{KIB, format_bytes};
@@ -19,14 +20,14 @@ const FEWEST_ZEROS: u64 = 16;
 /// Compressible data is padded, and overwrites can put several paddings side by side.
 const FEWEST_ZEROS_IF_PADDED: u64 = 64 * KIB;
 
+pub struct Lost {
+    pub path: Vec<u8>,
+    pub inode: usize,
+    pub ranges: Vec<Range<u64>>,
+}
+
 /// The files of the model, changed at `since` (Unix seconds) or later, with zeros where data belongs.
-pub fn find(
-    model: &Model,
-    tree: &OwnedFd,
-    shape: DataShape,
-    since: i64,
-    console: &dyn Console,
-) -> Result<Vec<Vec<u8>>> {
+pub fn find(model: &Model, tree: &OwnedFd, shape: DataShape, since: i64, console: &dyn Console) -> Result<Vec<Lost>> {
     let (mut lost, mut links, mut buffer) = (Vec::new(), Links::default(), vec![0; CHUNK]);
     let (mut checked, mut shown): (u64, u64) = (0, 0);
     walk(tree, |event| {
@@ -43,11 +44,12 @@ pub fn find(
         let file = File::from(opened.with_context(|| format!("cannot read {} in the tree", entry.shown()))?);
         // Pages that failed to be written stay in the cache, and would pass for the disk's.
         let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+        let mut ranges = RangeSet::new();
         for range in model.data(inode) {
-            if has_zeros(&file, range, shape.compress_ratio > 1.0, &mut buffer)? {
-                lost.push(entry.path.to_vec());
-                break;
-            }
+            add_zeros(&file, range, shape.compress_ratio > 1.0, &mut buffer, &mut ranges)?;
+        }
+        if !ranges.is_empty() {
+            lost.push(Lost { path: entry.path.to_vec(), inode, ranges: ranges.into_iter().collect() });
         }
         checked += model.size(inode);
         if checked - shown > 64 * CHUNK as u64 {
@@ -56,12 +58,18 @@ pub fn find(
         }
         Ok(())
     })?;
-    lost.sort_unstable();
+    lost.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     Ok(lost)
 }
 
 /// Data is lost a block at a time. What cannot be read, as when its checksum fails, is lost too.
-fn has_zeros(file: &File, range: Range<u64>, is_padded: bool, buffer: &mut [u8]) -> Result<bool> {
+fn add_zeros(
+    file: &File,
+    range: Range<u64>,
+    is_padded: bool,
+    buffer: &mut [u8],
+    lost: &mut RangeSet<u64>,
+) -> Result<()> {
     let (mut position, mut zeros_from) = (range.start, range.start);
     while position < range.end {
         crate::base::interrupt::check()?;
@@ -69,7 +77,9 @@ fn has_zeros(file: &File, range: Range<u64>, is_padded: bool, buffer: &mut [u8])
         let most = if position.is_multiple_of(BLOCK as u64) { CHUNK } else { BLOCK - position as usize % BLOCK };
         let data = &mut buffer[..(range.end - position).min(most as u64) as usize];
         if file.read_exact_at(data, position).is_err() {
-            return Ok(true);
+            lost.insert(position..position + data.len() as u64);
+            position += data.len() as u64;
+            continue;
         }
         for block in data.chunks(BLOCK) {
             position += block.len() as u64;
@@ -78,9 +88,9 @@ fn has_zeros(file: &File, range: Range<u64>, is_padded: bool, buffer: &mut [u8])
             }
             if position - zeros_from >= if is_padded && zeros_from > 0 { FEWEST_ZEROS_IF_PADDED } else { FEWEST_ZEROS }
             {
-                return Ok(true);
+                lost.insert(zeros_from..position);
             }
         }
     }
-    Ok(false)
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::result::{AgeResult, fill_warning};
+use super::result::{AgeResult, Kept, fill_warning};
 use super::watch::Sample;
 use crate::plan::{Budget, Findings};
 use crate::result::latency::Recorder;
@@ -82,6 +82,11 @@ fn add(merged: &mut AgeResult, shard: AgeResult, index: u64) {
         (sum.stopped, sum.error) = (part.stopped, part.error);
     }
     sum.fill.planned = sum.fill.planned.zip(part.fill.planned).map(|(one, other)| one + other);
+    sum.kept = sum.kept.zip(part.kept).map(|(one, other)| Kept {
+        snapshots: one.snapshots.saturating_add(other.snapshots),
+        snapshot_bytes: one.snapshot_bytes.saturating_add(other.snapshot_bytes),
+        allowance_bytes: one.allowance_bytes.saturating_add(other.allowance_bytes),
+    });
     sum.materialized &= part.materialized;
     sum.histograms = sum.histograms.as_ref().zip(part.histograms.as_ref()).map(|(ours, theirs)| ours.plus(theirs));
     sum.history.samples.extend(part.history.samples.into_iter().map(|sample| Sample { shard: Some(index), ..sample }));

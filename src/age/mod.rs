@@ -27,6 +27,6 @@ pub use request::Request;
 pub use result::{AgeBody, AgeResult, Stopped};
 pub use run::run;
 pub use shard::Shard;
-pub use site::{TREE, TWIN, describes_run, is_own_name, open_tree, tree_path};
+pub use site::{Part, TREE, TWIN, describes_run, is_own_name, open_tree, tree_path};
 pub use verify::{VerifyBody, clean, stored_inputs, verify};
 pub use watch::{Cadence, Condition, Round, Sample};

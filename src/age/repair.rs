@@ -2,6 +2,7 @@
 //! of it, and after a power cut it may be behind.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -42,17 +43,27 @@ pub fn restore(
     };
     mend(&model, differences, &mut run)?;
     if job.options.backend == Backend::Write {
-        for path in
-            lost_data::find(&model, tree, job.shape(), checkpoint.synced_at.saturating_sub(CLOCK_SKEW), console)?
-        {
-            let Some(&Node::File { inode }) = model.get(&path) else { continue };
-            for range in model.data(inode) {
-                run(Op::new(Kind::Write, &path).range(range.start, range.end - range.start))?;
-            }
+        let since = checkpoint.synced_at.saturating_sub(CLOCK_SKEW);
+        for lost in lost_data::find(&model, tree, job.shape(), since, console)? {
+            // Writing the whole of a file again would end its sharing.
+            let ranges = if workload.counts_blocks() { lost.ranges } else { model.data(lost.inode) };
+            write_ranges(&lost.path, &ranges, &mut run)?;
             changes += 1;
         }
     }
     Ok(changes)
+}
+
+fn write_ranges(path: &[u8], ranges: &[Range<u64>], run: &mut impl FnMut(Op<'_>) -> Result<()>) -> Result<()> {
+    ranges.iter().try_for_each(|range| run(Op::new(Kind::Write, path).range(range.start, range.end - range.start)))
+}
+
+/// Gives a file of `found` bytes its size, and what it gains blocks for its data alone.
+fn resize(model: &Model, path: &[u8], found: u64, run: &mut impl FnMut(Op<'_>) -> Result<()>) -> Result<()> {
+    let Some(&Node::File { inode }) = model.get(path) else { return Ok(()) };
+    let lacking = model.data(inode).into_iter().map(|range| range.start.max(found)..range.end);
+    write_ranges(path, &lacking.filter(|range| !range.is_empty()).collect::<Vec<Range<u64>>>(), run)?;
+    run(Op::new(Kind::Truncate, path).range(0, model.size(inode)))
 }
 
 /// Frees space before it takes any.
@@ -62,17 +73,15 @@ fn mend(model: &Model, mut differences: Differences, mut run: impl FnMut(Op<'_>)
     }
     differences.wrong_size.sort_by_key(|file| file.found < file.expected);
     for file in &differences.wrong_size {
-        run(match file.expected.checked_sub(file.found) {
-            Some(lacking) => Op::new(Kind::Append, &file.path).range(file.found, lacking),
-            None => Op::new(Kind::Truncate, &file.path).range(0, file.expected),
-        })?;
+        resize(model, &file.path, file.found, &mut run)?;
     }
     for path in differences.missing {
         match model.get(&path) {
             Some(Node::File { inode }) => match differences.link_names.get(inode) {
                 Some(other_name) => run(Op::new(Kind::Hardlink, other_name).to(&path))?,
                 None => {
-                    run(Op::new(Kind::Create, &path).range(0, model.size(*inode)))?;
+                    run(Op::new(Kind::Create, &path))?;
+                    resize(model, &path, 0, &mut run)?;
                     differences.link_names.insert(*inode, path);
                 }
             },

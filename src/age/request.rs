@@ -4,16 +4,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::shard::Shard;
+use super::site::Part;
 use super::watch::{Cadence, Condition};
 use crate::bench::{Model, Test};
 use crate::plan::Backend;
 use crate::profile::{Churn, SyncEvery};
 use crate::simulate::Allocator;
+use crate::trace::Looping;
 
 #[derive(Debug, Default)]
 pub struct Request {
     /// A trace to replay, in place of a profile.
     pub replay: Option<PathBuf>,
+    pub loops: Option<u64>,
+    /// The inner `None` is `auto`.
+    pub copies: Option<Option<u64>>,
     pub profile: Option<PathBuf>,
     /// `KEY=VALUE` overrides of the profile.
     pub assignments: Vec<String>,
@@ -23,6 +28,7 @@ pub struct Request {
     pub capacity: Option<u64>,
     pub sync_every: Option<SyncEvery>,
     pub shard: Option<Shard>,
+    pub layer: Option<String>,
 
     pub backend: Option<Backend>,
     pub compress_ratio: Option<f64>,
@@ -48,4 +54,21 @@ pub struct Request {
     /// Rewritten as samples arrive.
     pub out: Option<PathBuf>,
     pub label: Option<String>,
+}
+
+impl Request {
+    pub fn part(&self) -> Option<Part> {
+        Part::of(self.shard, self.layer.as_ref())
+    }
+
+    /// `None` unless a trace is to be played in copies.
+    pub fn looping(&self) -> Option<Looping> {
+        let fills = self.fill.is_some() || self.churn.is_some();
+        let looping = Looping { loops: self.loops, copies: self.copies.unwrap_or((!fills).then_some(1)) };
+        (self.replay.is_some() && (fills || self.loops.is_some() || self.copies.is_some())).then_some(looping)
+    }
+
+    pub fn plays_once(&self) -> bool {
+        self.replay.is_some() && self.looping().is_none()
+    }
 }

@@ -53,6 +53,16 @@ pub struct Fill {
     pub df: Option<f64>,
 }
 
+/// What a plan that counts blocks expects beside its files' own.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kept {
+    pub snapshots: u64,
+    pub snapshot_bytes: u64,
+    /// For the parts of extents that no file reaches.
+    pub allowance_bytes: u64,
+}
+
 /// What a run gathers as it goes, and carries over a resume.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -81,6 +91,8 @@ pub struct AgeBody {
     pub live_bytes: u64,
     pub directories: u64,
     pub churn_bytes: u64,
+    #[serde(default)]
+    pub kept: Option<Kept>,
     pub materialized: bool,
     pub fill: Fill,
     pub distance: Distance,
@@ -110,6 +122,11 @@ impl AgeBody {
             live_bytes: tally.live_bytes,
             directories: tally.directories,
             churn_bytes: tally.churn_bytes,
+            kept: (tally.extents > 0 || tally.snapshots > 0).then_some(Kept {
+                snapshots: tally.snapshots,
+                snapshot_bytes: tally.snapshot_bytes,
+                allowance_bytes: tally.pinned_bytes,
+            }),
             materialized: false,
             fill: Fill { target: job.options.fill, planned: Some(job.planned_fill(tally)), ..Fill::default() },
             distance: Distance::default(),

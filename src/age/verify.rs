@@ -1,19 +1,24 @@
 //! `fsage verify` and `fsage clean`: looking after a stored run.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::result::Stopped;
+use super::site::Part;
+use super::state::Checkpoint;
 use super::state::StateFile;
 use super::{audit, lost_data, site};
 use crate::base::console::Console;
 use crate::base::text::{encode_path, encode_with, show};
 use crate::disk::data_dir::DataDir;
 use crate::disk::target::Target;
-use crate::plan::Backend;
+use crate::plan::model::Model;
+use crate::plan::{Backend, Kind, Op};
 use crate::result::{Code, Env, RunResult};
+use crate::sys::walk::{list, open_directory_or_subvolume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrongSize {
@@ -26,7 +31,7 @@ pub struct WrongSize {
 pub struct VerifyBody {
     pub target: String,
     pub ok: bool,
-    /// `None` for a sharded run, whose digest comes from `merge`.
+    /// `None` for a sharded run, whose digest comes from `merge`. A layer's is given only if it alone is checked.
     pub digest: Option<String>,
     pub ops: u64,
     pub live_files: u64,
@@ -58,42 +63,92 @@ fn state_names(data: &DataDir) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The files that the stored run reads, which a command on it does not name again. Only a whole run replays a trace.
-pub fn stored_inputs(target: &Target) -> Result<Option<PathBuf>> {
+/// The files that the stored runs read, which a command on them does not name again. No shard replays a trace.
+pub fn stored_inputs(target: &Target, layer: Option<&String>) -> Result<Option<PathBuf>> {
     let Some(data) = DataDir::find(target)? else { return Ok(None) };
-    Ok(StateFile::open(&data, &site::state_name(None), false)?.and_then(|(_, stored)| stored.job.replayed_trace()))
+    let name = site::state_name(Part::of(None, layer).as_ref());
+    Ok(StateFile::open(&data, &name, false)?.and_then(|(_, stored)| stored.job.replayed_trace()))
 }
 
-/// Checks the tree of the run, or of each of its shards, against its plan.
-pub fn verify(target: &Target, reads_data: bool, console: &dyn Console) -> Result<RunResult<VerifyBody>> {
-    let nothing = || bad_input!("{} holds no fsage run", show(target.name()));
+/// Plans again, and checks each snapshot against the tree as the plan had it then.
+fn check_snapshots(
+    data: &DataDir,
+    checkpoint: &Checkpoint,
+    body: &mut VerifyBody,
+    console: &dyn Console,
+) -> Result<Model> {
+    let part = checkpoint.job.options.part();
+    let folder = site::open_snapshots(data, part.as_ref(), false)?;
+    let mut found: BTreeMap<Vec<u8>, audit::Differences> = BTreeMap::new();
+    let model = audit::plan_again(checkpoint, &*checkpoint.job.workload()?, console, |op: &Op<'_>, model: &Model| {
+        if op.kind == Kind::Snapshot
+            && let Some(Ok(snapshot)) = folder.as_ref().map(|folder| open_directory_or_subvolume(folder, op.path))
+        {
+            found.insert(op.path.to_vec(), audit::compare(model, Some(&snapshot))?);
+        }
+        Ok(())
+    })?;
+    let path_of = |name: &[u8]| format!("../{}/{}", site::snapshots_name(part.as_ref()), encode_with(name, |_| false));
+    for name in model.snapshots() {
+        match found.get(name) {
+            Some(differences) => body.add(differences, &(path_of(name) + "/")),
+            None => body.missing.push(path_of(name)),
+        }
+    }
+    for entry in folder.map(list).transpose()?.unwrap_or_default() {
+        let name = entry.name.to_bytes();
+        body.extra.extend(model.snapshots().all(|kept| kept != name).then(|| path_of(name)));
+    }
+    Ok(model)
+}
+
+/// Checks the trees of the run or its shards, and of the layers, against their plans; or else that of `layer` alone.
+/// What it finds is added to the check of a `twin`, if the target holds one.
+pub fn verify(
+    target: &Target,
+    layer: Option<&String>,
+    twin: Option<RunResult<VerifyBody>>,
+    reads_data: bool,
+    console: &dyn Console,
+) -> Result<RunResult<VerifyBody>> {
+    let what = layer.map_or("fsage run".to_owned(), |name| format!("layer {name}"));
+    let nothing = || bad_input!("{} holds no {what}", show(target.name()));
     let data = DataDir::find(target)?.ok_or_else(nothing)?;
-    let names = state_names(&data)?;
+    let mut names = state_names(&data)?;
+    names.retain(|name| layer.is_none() || *name == site::state_name(Part::of(None, layer).as_ref()));
     if names.is_empty() {
-        return Err(nothing());
+        return twin.ok_or_else(nothing);
     }
     let body = VerifyBody { target: encode_path(target.name()), ..VerifyBody::default() };
-    let mut result = RunResult::new("verify", Env::of(&data), body);
+    let mut result = twin.unwrap_or_else(|| RunResult::new("verify", Env::of(&data), body));
+    let (mut shards, mut shard_count): (u64, u64) = (0, 0);
     for name in &names {
         let (_lock, checkpoint) = StateFile::open(&data, name, false)?.ok_or_else(nothing)?;
-        let shard = checkpoint.job.options.shard;
+        let part = checkpoint.job.options.part();
         if reads_data && checkpoint.job.options.backend == Backend::Fallocate && !checkpoint.materialized {
             refuse!("--data: this run wrote no data, as it used fallocate: fsage age --materialize gives it some");
         }
-        let model = audit::expected_tree(&checkpoint, &*checkpoint.job.workload()?, console)?;
-        let tree = site::open_tree(&data, shard, false)?;
-        let found = audit::compare(&model, tree.as_ref())?;
-        let prefix = shard.map(|shard| format!("shard-{}/", shard.index)).unwrap_or_default();
         let body = &mut result.body;
+        let model = check_snapshots(&data, &checkpoint, body, console)?;
+        let tree = site::open_tree(&data, part.as_ref(), false)?;
+        let found = audit::compare(&model, tree.as_ref())?;
+        // Paths start from the whole tree.
+        let prefix = match &part {
+            None => String::new(),
+            Some(Part::Shard(index)) => format!("shard-{index}/"),
+            Some(Part::Layer(name)) => format!("../tree-layer-{name}/"),
+        };
         if reads_data {
             let lost = tree
                 .map(|tree| lost_data::find(&model, &tree, checkpoint.job.shape(), i64::MIN, console))
                 .transpose()?;
             body.lost_data
                 .get_or_insert_default()
-                .extend(lost.iter().flatten().map(|path| format!("{prefix}{}", encode_with(path, |_| false))));
+                .extend(lost.iter().flatten().map(|lost| format!("{prefix}{}", encode_with(&lost.path, |_| false))));
         }
-        body.digest = shard.is_none().then_some(checkpoint.digest);
+        if part.is_none() || layer.is_some() {
+            body.digest = Some(checkpoint.digest);
+        }
         body.ops += checkpoint.tally.ops;
         body.live_files += checkpoint.tally.live_files;
         body.add(&found, &prefix);
@@ -109,17 +164,18 @@ pub fn verify(target: &Target, reads_data: bool, console: &dyn Console) -> Resul
             );
             result.warnings.add(Code::Unfinished, message);
         }
-        if let Some(shard) = shard.filter(|shard| shard.count > names.len() as u64) {
-            let message = format!("only {} of {} shards have started", names.len(), shard.count);
-            result.warnings.add(Code::ShardsMissing, message);
+        if let Some(shard) = checkpoint.job.options.shard {
+            (shards, shard_count) = (shards + 1, shard.count);
         }
     }
+    if shards < shard_count {
+        result.warnings.add(Code::ShardsMissing, format!("only {shards} of {shard_count} shards have started"));
+    }
     let body = &mut result.body;
-    if let Some(tree) = site::open_tree(&data, None, false)?
-        && body.digest.is_none()
+    if shards > 0
+        && let Some(tree) = site::open_tree(&data, None, false)?
     {
-        let listed =
-            crate::sys::walk::list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
+        let listed = list(&tree)?.into_iter().map(|entry| encode_with(entry.name.to_bytes(), |_| false));
         let has_state =
             |name: &str| name.strip_prefix("shard-").is_some_and(|index| names.contains(&format!("state-{index}")));
         body.extra.extend(listed.filter(|name| !has_state(name)));
@@ -134,6 +190,18 @@ pub fn verify(target: &Target, reads_data: bool, console: &dyn Console) -> Resul
 }
 
 /// The number of files removed, and what was left because fsage did not make it. `None` if there was nothing.
-pub fn clean(target: &Target) -> Result<Option<(u64, Vec<PathBuf>)>> {
-    DataDir::find(target)?.map(|data| data.clean(site::is_own_name)).transpose()
+pub fn clean(target: &Target, layer: Option<&String>) -> Result<Option<(u64, Vec<PathBuf>)>> {
+    let Some(data) = DataDir::find(target)? else { return Ok(None) };
+    let is_picked = |name: &[u8]| match Part::of(None, layer) {
+        None => site::is_own_name(name),
+        layer => site::owner_of(name) == Some(layer),
+    };
+    if let Some(name) = layer
+        && !data.contents()?.iter().any(|entry| is_picked(entry.name.to_bytes()))
+    {
+        refuse!("{} holds no layer {name}", show(target.name()));
+    }
+    let (files, mut left) = data.clean(is_picked, site::remove_subvolumes)?;
+    left.retain(|_| layer.is_none());
+    Ok(Some((files, left)))
 }

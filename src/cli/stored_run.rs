@@ -28,6 +28,10 @@ struct Place {
     /// The image that was aged, in place of a directory
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
+
+    /// Only this layer [default: the tree and all its layers]
+    #[arg(long, value_name = "NAME", value_parser = age::Part::parse_layer)]
+    layer: Option<String>,
 }
 
 /// Check an aged tree against its plan; exit code 1 if they differ
@@ -76,11 +80,10 @@ pub struct MergeArgs {
 pub fn verify(args: VerifyArgs) -> Result<Exit> {
     args.output.check(&[], args.place.image.as_deref().as_slice())?;
     let target = place::stored_run(args.place.dir.as_deref(), args.place.image, Access::ReadOnly)?;
-    args.output.check(&[], age::stored_inputs(&target)?.as_deref().as_slice())?;
-    let mut result = match crate::twin::verify(&target, args.data)? {
-        Some(result) => result,
-        None => age::verify(&target, args.data, &Terminal::new(args.output.quiet, false))?,
-    };
+    let layer = args.place.layer.as_ref();
+    args.output.check(&[], age::stored_inputs(&target, layer)?.as_deref().as_slice())?;
+    let twin = if layer.is_none() { crate::twin::verify(&target, args.data)? } else { None };
+    let mut result = age::verify(&target, layer, twin, args.data, &Terminal::new(args.output.quiet, false))?;
     args.output.emit(&mut result, verify_text, verify_csv)?;
     Ok(if result.body.ok { Exit::Done } else { Exit::Failed })
 }
@@ -130,7 +133,7 @@ fn verify_csv(result: &RunResult<VerifyBody>) -> Result<String> {
 pub fn clean(args: CleanArgs) -> Result<Exit> {
     let target = place::stored_run(args.place.dir.as_deref(), args.place.image, Access::ReadWrite)?;
     args.mount.check(&target, &crate::base::console::Silent)?;
-    let (name, cleaned) = (show(target.name()), age::clean(&target)?);
+    let (name, cleaned) = (show(target.name()), age::clean(&target, args.place.layer.as_ref())?);
     if !args.quiet {
         say(&match &cleaned {
             Some((files, _)) => format!("Removed {} files from {name}.", format_count(*files)),

@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use super::target::Target;
 use crate::base::interrupt;
 use crate::base::text::show;
-use crate::sys::walk::{FileType, describe, list, open_directory, open_directory_inside, remove_tree_while};
+use crate::sys::walk::{FileType, Listed, describe, list, open_directory, open_directory_inside, remove_tree_while};
 
 pub const NAME: &str = "fsage-data";
 pub const MARKER: &str = "made-by-fsage";
@@ -102,7 +102,7 @@ impl DataDir {
     }
 
     /// The names inside, but for the marker.
-    pub fn contents(&self) -> Result<Vec<crate::sys::walk::Listed>> {
+    pub fn contents(&self) -> Result<Vec<Listed>> {
         let mut entries = list(open_directory(&self.handle, c".")?)?;
         entries.retain(|entry| entry.name.to_bytes() != MARKER.as_bytes());
         Ok(entries)
@@ -121,8 +121,13 @@ impl DataDir {
     }
 
     /// Removes the entries that `is_own` picks, then the folder if that was all.
+    /// `remove_special` is first given each folder's name, to remove what a walk would not enter.
     /// Returns the number of files removed, and the entries that stay.
-    pub fn clean(self, is_own: impl Fn(&[u8]) -> bool) -> Result<(u64, Vec<PathBuf>)> {
+    pub fn clean(
+        self,
+        is_own: impl Fn(&[u8]) -> bool,
+        remove_special: impl Fn(&Self, &str) -> Result<u64>,
+    ) -> Result<(u64, Vec<PathBuf>)> {
         if !interrupt::outwait(|| self.lock_alone())? {
             refuse!("another fsage is running in {}", show(&self.path));
         }
@@ -134,20 +139,27 @@ impl DataDir {
             }
         }
         let (mut files, mut strangers) = (0, Vec::new());
-        let mut entries = self.contents()?;
+        let path_of = |entry: &Listed| self.path.join(Path::new(&*entry.name.to_string_lossy()));
+        let (folders, others): (Vec<Listed>, Vec<Listed>) = self
+            .contents()?
+            .into_iter()
+            .filter(|entry| is_own(entry.name.to_bytes()))
+            .partition(|entry| entry.kind == FileType::Directory);
         // Files first: state without its tree would claim a run that is gone.
-        entries.sort_by_key(|entry| entry.kind == FileType::Directory);
-        for entry in entries {
-            let name = entry.name.as_c_str();
-            let path = self.path.join(Path::new(&*name.to_string_lossy()));
-            if !is_own(name.to_bytes()) {
-                strangers.push(path);
-            } else if entry.kind == FileType::Directory {
-                let removed = remove_tree_while(&self.handle, name, || Ok(interrupt::check()?));
-                files += removed.with_context(|| format!("in {}", show(&path)))?;
+        for entry in others {
+            unlinkat(&self.handle, entry.name.as_c_str(), UnlinkatFlags::NoRemoveDir)
+                .with_context(|| format!("cannot remove {}", show(path_of(&entry))))?;
+        }
+        for entry in folders {
+            files += remove_special(&self, &entry.name.to_string_lossy())
+                .with_context(|| format!("in {}", show(path_of(&entry))))?;
+        }
+        for entry in self.contents()? {
+            if is_own(entry.name.to_bytes()) {
+                let removed = remove_tree_while(&self.handle, entry.name.as_c_str(), || Ok(interrupt::check()?));
+                files += removed.with_context(|| format!("in {}", show(path_of(&entry))))?;
             } else {
-                unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)
-                    .with_context(|| format!("cannot remove {}", show(&path)))?;
+                strangers.push(path_of(&entry));
             }
         }
         if strangers.is_empty() {

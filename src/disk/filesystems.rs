@@ -26,6 +26,13 @@ pub struct Facts {
     pub forwards_ioctls: bool,
     /// An overwrite goes to new blocks.
     pub copies_on_write: bool,
+    /// An extent is freed only when no part of it is in use.
+    pub keeps_extents: bool,
+    /// What df counts for an extent's metadata, in the tree and again in each snapshot.
+    pub extent_overhead: u64,
+    pub has_subvolumes: bool,
+    /// Takes blocks ahead of appends and of writes to shared blocks, and keeps them for minutes.
+    pub speculates: bool,
     /// statvfs's block is its allocation unit, and no mere hint.
     pub states_unit: bool,
     pub in_memory: bool,
@@ -97,6 +104,10 @@ const UNKNOWN: Facts = Facts {
     has_attributes: false,
     forwards_ioctls: false,
     copies_on_write: false,
+    keeps_extents: false,
+    extent_overhead: 32,
+    has_subvolumes: false,
+    speculates: false,
     states_unit: false,
     in_memory: false,
     logical_addresses: false,
@@ -142,6 +153,7 @@ static KNOWN: &[Facts] = &[
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
         frees_late: true,
+        speculates: true,
         placing: Some(Placing::Groups),
         image: Some(ImageFacts {
             package: "xfsprogs",
@@ -170,6 +182,9 @@ static KNOWN: &[Facts] = &[
         free_space: Some(FreeSource::BtrfsTrees),
         has_attributes: true,
         copies_on_write: true,
+        keeps_extents: true,
+        extent_overhead: 500,
+        has_subvolumes: true,
         logical_addresses: true,
         direct_needs_blocks: true,
         checksums_data: true,

@@ -18,6 +18,7 @@ use super::target::Target;
 use crate::base::draft::nameless_file;
 use crate::base::text::show;
 use crate::base::units::{KIB, MAX_SIZE};
+use crate::sys::file::clone_range;
 
 /// ext4 would serve a smaller file from a pool tied to whichever CPU this runs on.
 const FALLOCATED: u64 = 128 * KIB;
@@ -108,6 +109,29 @@ impl Abilities {
                 symlinks: is_made(symlinkat("x", data, other.as_str())),
                 largest_file: largest_offset(file),
                 direct_alignment: crate::sys::file::stated_alignment(file),
+            })
+        })
+    }
+}
+
+/// What a reflink shares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reflinks {
+    Nothing,
+    /// Blocks that were only allocated become holes, as on XFS.
+    Written,
+    All,
+}
+
+impl Reflinks {
+    /// Apart from [`Abilities`], since its second file could move the layout of a run that has no need of it.
+    pub fn of(data: &DataDir) -> Result<Self> {
+        with_file(data, |source, _| {
+            let _ = fallocate(source, FallocateFlags::empty(), 0, FALLOCATED as i64);
+            source.set_len(FALLOCATED)?;
+            with_file(data, |copy, _| match clone_range(source, copy, 0, 0) {
+                Err(_) => Ok(Self::Nothing),
+                Ok(()) => Ok(if taken(copy) >= Some(FALLOCATED) { Self::All } else { Self::Written }),
             })
         })
     }

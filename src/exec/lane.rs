@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -11,17 +12,20 @@ use nix::unistd::{UnlinkatFlags, fdatasync, fsync, ftruncate, linkat, symlinkat,
 
 use super::Settings;
 use super::directories::Directories;
+use super::snapshot;
 use super::storage::signed;
 use super::transfer::Transfer;
 use crate::plan::{Kind, Op, path};
 use crate::result::latency::{Recorder, Timed};
 use crate::sys::walk;
 
-const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
+pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 pub const DIRECTORY_MODE: Mode = Mode::from_bits_truncate(0o755);
 
 pub struct Lane {
     pub directories: Directories,
+    /// The folder of the snapshots, if the plan has any.
+    pub snapshots: Option<Arc<OwnedFd>>,
     pub held: HashMap<Box<[u8]>, OwnedFd>,
     pub recorder: Recorder,
     /// Time spent putting data on the disk, for timing rounds.
@@ -54,6 +58,10 @@ fn timed_as(kind: Kind) -> Option<(Timed, bool)> {
         Kind::Hardlink => (Timed::Hardlink, false),
         Kind::Punch => (Timed::Punch, false),
         Kind::Open => (Timed::Open, false),
+        Kind::Fallocate => (Timed::Fallocate, false),
+        Kind::Clone => (Timed::Clone, false),
+        Kind::Snapshot => (Timed::Snapshot, false),
+        Kind::DropSnapshot => (Timed::DropSnapshot, false),
         Kind::Remount | Kind::Mark => return None,
     })
 }
@@ -65,6 +73,7 @@ impl Lane {
         file_flags.set(OFlag::O_DIRECT, settings.style.direct);
         Self {
             directories: Directories::new(most_open),
+            snapshots: None,
             held: HashMap::new(),
             recorder,
             write_nanos: 0,
@@ -139,7 +148,26 @@ impl Lane {
             Kind::Truncate => {
                 self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| ftruncate(file, signed(op.length)?))
             }
-            Kind::Punch => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| punch(file, op)),
+            Kind::Punch => {
+                let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+                self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fallocate_range(file, flags, op))
+            }
+            Kind::Fallocate => {
+                let flags =
+                    if op.to.is_empty() { FallocateFlags::empty() } else { FallocateFlags::FALLOC_FL_KEEP_SIZE };
+                self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fallocate_range(file, flags, op))
+            }
+            Kind::Clone => {
+                let source = walk::open_inside(&parent, name, self.file_flags)?;
+                let (new_parent, new_name) = self.directories.parent(op.to)?;
+                if op.length == 0 {
+                    return snapshot::clone_file(source, new_parent, new_name);
+                }
+                let file = walk::open_inside(new_parent, new_name, self.file_flags | OFlag::O_WRONLY)?;
+                crate::sys::file::clone_range(source, file, op.offset, op.length)
+            }
+            Kind::Snapshot => snapshot::take(&parent, self.snapshots.as_ref().ok_or(Errno::EBADF)?, name),
+            Kind::DropSnapshot => snapshot::remove(&parent, self.snapshots.as_ref().ok_or(Errno::EBADF)?, name),
             Kind::Fsync => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fsync(file)),
             Kind::Fdatasync => self.with_file(op, &parent, OFlag::O_WRONLY, |_, file| fdatasync(file)),
             Kind::Flush => {
@@ -173,7 +201,6 @@ fn write(transfer: &mut Transfer, file: BorrowedFd<'_>, op: &Op<'_>, is_held: bo
     })
 }
 
-fn punch(file: BorrowedFd<'_>, op: &Op<'_>) -> nix::Result<()> {
-    let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+fn fallocate_range(file: BorrowedFd<'_>, flags: FallocateFlags, op: &Op<'_>) -> nix::Result<()> {
     if op.length > 0 { fallocate(file, flags, signed(op.offset)?, signed(op.length)?) } else { Ok(()) }
 }

@@ -3,6 +3,7 @@
 mod directories;
 mod lane;
 mod pool;
+pub mod snapshot;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -97,10 +98,15 @@ impl Executor {
         reopenings.try_for_each(|op| self.pool.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno)))
     }
 
+    pub fn keep_snapshots_in(&mut self, folder: Option<Arc<OwnedFd>>) {
+        self.pool.own_lane().snapshots = folder;
+    }
+
     /// Closes every descriptor, so that the filesystem can be unmounted.
     pub fn detach(&mut self) {
         for mut lane in self.pool.lanes() {
             lane.directories.set_root(None);
+            lane.snapshots = None;
             lane.held.clear();
         }
     }

@@ -57,6 +57,7 @@ pub fn table(data: &[u8]) {
 pub fn trace(data: &[u8]) {
     let mut discard = |_: &Op<'_>, _: &Tally| Ok(());
     let mut ledger = Ledger::new(Playback::budget(), None, &mut discard);
+    ledger.count_blocks();
     let _ = Reader::new(data, "trace".to_owned()).and_then(|reader| Playback::new(reader).epoch(None, &mut ledger));
 }
 

@@ -23,6 +23,20 @@ pub struct Budget {
     pub directory_overhead: u64,
     /// How many the tree may take. `None` under `--capacity`, and where they are not counted.
     pub inodes: Option<u64>,
+    /// Only for a plan that counts blocks, and not under `--capacity`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+}
+
+/// What overwrites and shared blocks cost on the target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sharing {
+    /// The metadata of an extent, in the tree and again in each snapshot.
+    pub extent_overhead: u64,
+    /// An extent is freed only when no part of it is in use.
+    pub keeps_extents: bool,
+    /// An overwrite takes new blocks, even if the old ones are not shared.
+    pub moves_overwrites: bool,
 }
 
 impl Budget {
@@ -38,6 +52,7 @@ impl Budget {
             file_overhead: 0,
             directory_overhead: 0,
             inodes: None,
+            sharing: None,
         }
     }
 
@@ -45,6 +60,18 @@ impl Budget {
     pub fn cost(&self, size: u64) -> u64 {
         let blocks = if Some(size) <= self.inline_size { 0 } else { size.next_multiple_of(self.block_size) };
         blocks + self.file_overhead
+    }
+
+    /// The most that one operation can take which allocates `length` bytes, where blocks are counted.
+    pub fn most_growth(&self, length: u64) -> u64 {
+        let extent = self.sharing.unwrap_or_default().extent_overhead;
+        let blocks = (length.div_ceil(self.block_size) + 1).saturating_mul(self.block_size + extent);
+        blocks.saturating_add(2 * extent + self.file_overhead.max(self.directory_overhead))
+    }
+
+    /// With `bytes` set aside.
+    pub fn less(&self, bytes: u64) -> Self {
+        Self { bytes: self.bytes - bytes, fill: self.fill - bytes as f64 / self.capacity as f64, ..*self }
     }
 
     /// What the tree takes at a lower fill.
@@ -64,7 +91,8 @@ impl Budget {
     /// Whether one read from a file is safe to plan with.
     pub fn is_sound(&self) -> bool {
         let sizes = [self.bytes, self.capacity];
-        let overheads = [self.block_size, self.file_overhead, self.directory_overhead];
+        let extent_overhead = self.sharing.unwrap_or_default().extent_overhead;
+        let overheads = [self.block_size, self.file_overhead, self.directory_overhead, extent_overhead];
         self.capacity > 0
             && self.block_size > 0
             && (0.0..=1.0).contains(&self.fill)

@@ -1,11 +1,17 @@
 //! The pen that planners write with: it counts what the tree holds, keeps it
-//! within the budget, and adds the syncs.
+//! within the budget, and adds the syncs and the snapshots.
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
+
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::budget::{BLOCK, Budget};
+use super::model::Model;
 use super::op::{Kind, Op};
+use super::path::push_numbered;
+use super::rotation::{Rotation, Rotator};
+use crate::result::Warning;
 
 /// Where a plan stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +26,17 @@ pub struct Tally {
     /// The part of the budget that is taken.
     pub used: u64,
     pub churn_bytes: u64,
+    /// This and the rest are counted only by a plan that counts blocks.
+    #[serde(default)]
+    pub extents: u64,
+    /// The parts of the tree's extents that no file reaches.
+    #[serde(default)]
+    pub pinned_bytes: u64,
+    #[serde(default)]
+    pub snapshots: u64,
+    /// What dropping them all would free.
+    #[serde(default)]
+    pub snapshot_bytes: u64,
 }
 
 /// Something that takes space in the tree.
@@ -68,6 +85,11 @@ impl Tally {
         self.used = change(self.used, cost);
     }
 
+    /// Of the tree and its snapshots.
+    pub fn data_bytes(&self) -> u64 {
+        self.live_bytes.saturating_add(self.snapshot_bytes)
+    }
+
     pub fn inodes(&self) -> u64 {
         self.live_files + self.directories + self.symlinks
     }
@@ -95,10 +117,19 @@ pub struct Stop;
 pub struct Ledger<'a> {
     sink: &'a mut dyn Sink,
     budget: Budget,
+    /// What the planner's own tree may take.
+    limit: u64,
+    /// As the planner counts it, with no snapshots.
     tally: Tally,
+    /// As the sink was last told.
+    whole: Tally,
     sync_every: Option<u64>,
     next_sync: u64,
     synced: bool,
+    /// Kept only if sizes do not tell what the tree and its snapshots take.
+    model: Option<Model>,
+    planner_counts_blocks: bool,
+    rotator: Option<Rotator>,
 }
 
 impl<'a> Ledger<'a> {
@@ -107,20 +138,63 @@ impl<'a> Ledger<'a> {
         Self {
             sink,
             budget,
+            limit: budget.bytes,
             tally: Tally::default(),
+            whole: Tally::default(),
             sync_every,
             next_sync: sync_every.unwrap_or(u64::MAX),
             synced: true,
+            model: None,
+            planner_counts_blocks: false,
+            rotator: None,
         }
+    }
+
+    /// Counts what the tree takes from its blocks. The planner then need not say what an operation does.
+    pub fn count_blocks(&mut self) {
+        (self.model, self.planner_counts_blocks) = (Some(Model::with_blocks(self.budget)), true);
+    }
+
+    pub fn rotate(&mut self, rotation: Rotation) {
+        self.model.get_or_insert_with(|| Model::with_blocks(self.budget));
+        (self.limit, self.rotator) = (self.budget.bytes - rotation.reserve, Some(Rotator::new(rotation)));
+    }
+
+    /// Lets `grow` have what the snapshots have left of their reserve. None is taken or dropped meanwhile.
+    pub fn top_up(&mut self, grow: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (limit, rotator) = (self.limit, self.rotator.take());
+        self.limit = self.budget.bytes.saturating_sub(self.whole.snapshot_bytes);
+        let outcome = grow(self);
+        (self.limit, self.rotator) = (limit, rotator);
+        outcome
     }
 
     pub fn tally(&self) -> &Tally {
         &self.tally
     }
 
+    /// With the snapshots.
+    pub fn whole(&self) -> &Tally {
+        &self.whole
+    }
+
+    pub fn warning(&self) -> Option<Warning> {
+        self.rotator.as_ref()?.warning()
+    }
+
     /// The part of the budget that is still free.
     pub fn room(&self) -> u64 {
-        self.budget.bytes - self.tally.used
+        self.limit.saturating_sub(self.tally.used)
+    }
+
+    /// Whether any operation that allocates `length` bytes would fit, where blocks are counted.
+    pub fn has_room_for(&self, length: u64) -> bool {
+        self.budget.most_growth(length) <= self.room()
+    }
+
+    /// The first stretch of a file's `bytes` that has no blocks, where those are counted.
+    pub fn first_hole(&self, path: &[u8], bytes: Range<u64>) -> Option<Range<u64>> {
+        self.model.as_ref()?.first_hole(path, bytes)
     }
 
     pub fn fits(&self, size: u64) -> bool {
@@ -131,25 +205,56 @@ impl<'a> Ledger<'a> {
         if self.tally.churn_bytes >= self.next_sync {
             self.sync()?;
         }
+        while let Some((kind, number)) = self.next_of_rotation(&op) {
+            let mut name = Vec::new();
+            push_numbered(&mut name, "s", number);
+            self.sync()?;
+            self.send(Op::new(kind, &name), Effect::NONE)?;
+        }
         self.send(op, effect)
     }
 
-    fn send(&mut self, op: Op<'_>, effect: Effect) -> Result<()> {
+    /// Any operation, where blocks are counted.
+    pub fn apply(&mut self, op: Op<'_>) -> Result<()> {
+        self.push(op, Effect::NONE)
+    }
+
+    fn next_of_rotation(&mut self, op: &Op<'_>) -> Option<(Kind, u64)> {
+        let (rotator, blocks) = (self.rotator.as_mut()?, self.model.as_ref()?.blocks.as_ref()?);
+        let spare = self.budget.bytes.saturating_sub(self.whole.used);
+        rotator.next(&self.whole, spare, self.budget.most_growth(op.allocates()), blocks.metadata(&self.whole))
+    }
+
+    fn send(&mut self, op: Op<'_>, mut effect: Effect) -> Result<()> {
         let mut after = self.tally;
+        if let Some(model) = &mut self.model {
+            effect = model.apply(&op).map_err(|fault| anyhow!("operation {}: {fault}", after.ops))?;
+        }
         if let Some(holding) = effect.removed {
             after.count(holding, &self.budget, u64::saturating_sub);
         }
         if let Some(holding) = effect.added {
             after.count(holding, &self.budget, u64::saturating_add);
         }
-        ensure!(after.used <= self.budget.bytes, "operation {} ({}) would pass the budget", after.ops, op.kind.name());
         after.ops += 1;
         after.marks += u64::from(op.kind == Kind::Mark);
         if op.kind.writes() {
             after.churn_bytes = after.churn_bytes.saturating_add(op.length);
         }
-        self.sink.accept(&op, &after)?;
-        self.tally = after;
+        let (mut whole, mut fits) = (after, after.used <= self.limit);
+        if let Some(blocks) = self.model.as_mut().and_then(|model| model.blocks.as_mut()) {
+            if op.kind == Kind::Snapshot {
+                blocks.snapshot(&after);
+            }
+            whole = blocks.count(after);
+        }
+        if self.planner_counts_blocks {
+            after.used = whole.used - whole.snapshot_bytes;
+            fits = op.allocates() == 0 || whole.used <= self.budget.bytes;
+        }
+        ensure!(fits, "operation {} ({}) would pass the budget", self.tally.ops, op.kind.name());
+        self.sink.accept(&op, &whole)?;
+        (self.tally, self.whole) = (after, whole);
         self.synced = op.kind == Kind::Sync || (self.synced && op.kind == Kind::Mark);
         Ok(())
     }

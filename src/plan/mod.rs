@@ -2,6 +2,7 @@
 //! order, so the same inputs always give the same operations.
 
 mod backend;
+mod blocks;
 mod budget;
 mod dice;
 pub mod histograms;
@@ -9,16 +10,20 @@ mod ledger;
 pub mod model;
 mod op;
 pub mod path;
+mod rotation;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::result::Warnings;
 pub use backend::Backend;
-pub use budget::{BLOCK, Budget, PLAN_VERSION};
+pub use budget::{BLOCK, Budget, PLAN_VERSION, Sharing};
 pub use dice::{Dice, Seed, Strata, Urn, Weighted};
 pub use ledger::{Effect, Holding, Ledger, Sink, Stop, Tally};
-pub use op::{Digest, Kind, Op};
+pub use op::{Digest, KEEP_SIZE, Kind, Op};
+pub use rotation::Rotation;
 
 /// A profile's checked settings.
 pub trait Workload {
@@ -27,6 +32,47 @@ pub trait Workload {
 
     fn style(&self) -> Style {
         Style::default()
+    }
+
+    /// Its operations that a filesystem may lack.
+    fn needs(&self) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn rotation(&self, _budget: &Budget) -> Option<Rotation> {
+        None
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub kind: Kind,
+    /// The `KEY=VALUE`s under which the workload does without it.
+    pub avoided_by: Vec<String>,
+}
+
+impl Need {
+    pub fn new(kind: Kind, avoided_by: &[&str]) -> Self {
+        Self { kind, avoided_by: avoided_by.iter().map(|&assignment| assignment.to_owned()).collect() }
+    }
+}
+
+impl dyn Workload + '_ {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.needs().iter().any(|need| need.kind == kind)
+    }
+
+    pub fn shares_blocks(&self) -> bool {
+        self.has(Kind::Clone) || self.has(Kind::Snapshot)
+    }
+
+    /// Whether file sizes alone do not tell what it takes.
+    pub fn counts_blocks(&self) -> bool {
+        self.style().counts_blocks || self.has(Kind::Snapshot)
+    }
+
+    pub fn trace_version(&self) -> u64 {
+        self.needs().iter().map(|need| need.kind.trace_version()).fold(1, u64::max)
     }
 }
 
@@ -56,6 +102,9 @@ pub struct Style {
     pub record_size: Option<u64>,
     /// O_DIRECT. Every offset and length must then be a multiple of [`BLOCK`].
     pub direct: bool,
+    /// The fill is of the files' blocks, shared ones counted once, and not of their sizes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub counts_blocks: bool,
 }
 
 #[derive(Default)]
@@ -86,13 +135,20 @@ pub struct Planned {
 
 impl Schedule {
     pub fn planner<'a>(&self, workload: &'a dyn Workload) -> Result<Box<dyn Planner + 'a>> {
-        workload.planner(self.budget, Seed { seed: self.seed, shard: self.shard })
+        let budget = workload.rotation(&self.budget).map_or(self.budget, |rotation| self.budget.less(rotation.reserve));
+        workload.planner(budget, Seed { seed: self.seed, shard: self.shard })
     }
 
     /// Sends the plan to `sink`, from its first operation.
     pub fn run(&self, workload: &dyn Workload, sink: &mut dyn Sink) -> Result<Planned> {
         let mut planner = self.planner(workload)?;
         let mut ledger = Ledger::new(self.budget, self.sync_every, sink);
+        if workload.style().counts_blocks {
+            ledger.count_blocks();
+        }
+        if let Some(rotation) = workload.rotation(&self.budget) {
+            ledger.rotate(rotation);
+        }
         let outcome = self.epochs.iter().try_for_each(|&goal| {
             planner.epoch(goal, &mut ledger)?;
             ledger.sync()
@@ -102,6 +158,8 @@ impl Schedule {
             Err(error) if error.is::<Stop>() => false,
             Err(error) => return Err(error),
         };
-        Ok(Planned { tally: *ledger.tally(), complete, findings: planner.findings() })
+        let mut findings = planner.findings();
+        findings.warnings.extend(ledger.warning());
+        Ok(Planned { tally: *ledger.whole(), complete, findings })
     }
 }

@@ -4,8 +4,12 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use rangemap::RangeSet;
+
+use super::blocks::Blocks;
+use super::budget::{BLOCK, Budget};
 use super::ledger::{Effect, Holding};
-use super::op::{Kind, Op};
+use super::op::{KEEP_SIZE, Kind, Op};
 use super::path::{self, shown};
 use crate::base::units::MAX_SIZE;
 
@@ -34,14 +38,34 @@ pub struct Model {
     inodes: Vec<Inode>,
     free_inodes: Vec<usize>,
     held_open: HashSet<Box<[u8]>>,
-    /// By inode, for the few files that have any. They are in order, and within the file.
-    holes: HashMap<usize, Vec<Range<u64>>>,
+    /// The parts that were not written, by inode, for the few files that have any. Not kept beside `blocks`.
+    holes: HashMap<usize, RangeSet<u64>>,
+    /// Oldest first.
+    snapshots: Vec<Box<[u8]>>,
+    pub(super) blocks: Option<Blocks>,
 }
 
 /// Why an operation cannot be carried out on the tree as it stands.
 type Checked<T> = Result<T, String>;
 
 impl Model {
+    pub(super) fn with_blocks(budget: Budget) -> Self {
+        Self { blocks: Some(Blocks::new(budget)), ..Self::default() }
+    }
+
+    pub fn snapshots(&self) -> impl Iterator<Item = &[u8]> {
+        self.snapshots.iter().map(|name| &**name)
+    }
+
+    pub(super) fn first_hole(&self, path: &[u8], bytes: Range<u64>) -> Option<Range<u64>> {
+        self.blocks.as_ref()?.first_hole(self.inode_of(path).ok()?, bytes)
+    }
+
+    fn change_blocks(&mut self, change: impl FnOnce(&mut Blocks)) {
+        if let Some(blocks) = &mut self.blocks {
+            change(blocks);
+        }
+    }
     pub fn get(&self, path: &[u8]) -> Option<&Node> {
         self.nodes.get(path)
     }
@@ -52,7 +76,6 @@ impl Model {
     }
 
     /// Sorted, so that a directory comes before what it holds.
-    #[cfg(test)]
     pub fn sorted(&self) -> Vec<(&[u8], &Node)> {
         let mut nodes: Vec<(&[u8], &Node)> = self.nodes().collect();
         nodes.sort_unstable_by_key(|&(path, _)| path);
@@ -65,32 +88,18 @@ impl Model {
 
     /// The parts of a file that were written, and not punched since.
     pub fn data(&self, inode: usize) -> Vec<Range<u64>> {
-        let (mut ranges, mut start) = (Vec::new(), 0);
-        for hole in self.holes.get(&inode).into_iter().flatten() {
-            ranges.push(start..hole.start);
-            start = hole.end;
-        }
-        ranges.push(start..self.size(inode));
-        ranges.retain(|range| !range.is_empty());
-        ranges
+        self.holes.get(&inode).unwrap_or(&RangeSet::new()).gaps(&(0..self.size(inode))).collect()
     }
 
     /// Makes `range` a hole, or no hole.
     fn mark(&mut self, inode: usize, range: Range<u64>, is_hole: bool) {
-        if range.is_empty() || (!is_hole && self.holes.is_empty()) {
+        if range.is_empty() || self.blocks.is_some() {
             return;
         }
-        let holes = self.holes.entry(inode).or_default();
-        let met =
-            holes.partition_point(|hole| hole.end <= range.start)..holes.partition_point(|hole| hole.start < range.end);
-        let before = holes[met.clone()].first().map(|hole| hole.start..range.start);
-        let after = holes[met.clone()].last().map(|hole| range.end..hole.end);
-        holes.splice(
-            met,
-            [before, is_hole.then_some(range), after].into_iter().flatten().filter(|hole| !hole.is_empty()),
-        );
-        if holes.is_empty() {
-            self.holes.remove(&inode);
+        if is_hole {
+            self.holes.entry(inode).or_default().insert(range);
+        } else if let Some(holes) = self.holes.get_mut(&inode) {
+            holes.remove(range);
         }
     }
 
@@ -98,13 +107,15 @@ impl Model {
         self.inodes[inode].links
     }
 
-    #[cfg(test)]
     pub fn held_open(&self) -> impl Iterator<Item = &[u8]> {
         self.held_open.iter().map(|path| &**path)
     }
 
     pub fn apply(&mut self, op: &Op<'_>) -> Checked<Effect> {
         let end = op.offset.checked_add(op.length).filter(|&end| end <= MAX_SIZE).ok_or("the range passes 1 EiB")?;
+        if self.blocks.as_ref().is_some_and(Blocks::is_out_of_addresses) {
+            return Err("more blocks were written than can be counted".to_owned());
+        }
         match op.kind {
             Kind::Sync | Kind::Mark | Kind::Remount if !op.path.is_empty() => {
                 return Err("this operation takes no path".to_owned());
@@ -124,7 +135,11 @@ impl Model {
                 return Ok(Effect::removes(Holding::Directory));
             }
             Kind::Readdir => _ = self.entries_of(op.path)?,
-            Kind::Create => return self.create(op.path, op.length),
+            Kind::Create => {
+                let inode = self.create(op.path, op.length)?;
+                self.change_blocks(|blocks| blocks.write(inode, 0..op.length));
+                return Ok(Effect::adds(Holding::File(op.length)));
+            }
             Kind::Delete => return self.delete(op.path),
             Kind::Rename => return self.rename(op.path, op.to),
             Kind::Softlink => {
@@ -149,7 +164,9 @@ impl Model {
                 if op.kind == Kind::Truncate {
                     self.mark(inode, old..new, true);
                     self.mark(inode, new..old, false);
+                    self.change_blocks(|blocks| blocks.punch(inode, new..if new > old { new } else { u64::MAX }));
                 } else {
+                    self.change_blocks(|blocks| blocks.write(inode, op.offset..end));
                     self.mark(inode, old..op.offset.min(new), true);
                     self.mark(inode, op.offset..end, false);
                 }
@@ -158,7 +175,18 @@ impl Model {
             Kind::Punch => {
                 let inode = self.inode_of(op.path)?;
                 self.mark(inode, op.offset..end.min(self.size(inode)), true);
+                self.change_blocks(|blocks| blocks.punch(inode, op.offset..end));
             }
+            Kind::Fallocate => {
+                let inode = self.inode_of(op.path)?;
+                if !op.to.is_empty() && op.to != KEEP_SIZE {
+                    return Err(format!("the 'to' of a fallocate is empty or keep_size, and not '{}'", shown(op.to)));
+                }
+                self.change_blocks(|blocks| blocks.fallocate(inode, op.offset..end));
+                return Ok(self.extend(inode, if op.length > 0 && op.to.is_empty() { end } else { 0 }));
+            }
+            Kind::Clone => return self.clone_range(op.path, op.to, op.offset..end),
+            Kind::Snapshot | Kind::DropSnapshot => self.change_snapshots(op)?,
             Kind::Read | Kind::RandomRead | Kind::Fsync | Kind::Fdatasync | Kind::Flush => {
                 self.inode_of(op.path)?;
             }
@@ -173,14 +201,66 @@ impl Model {
         Ok(Effect::NONE)
     }
 
-    fn create(&mut self, path: &[u8], size: u64) -> Checked<Effect> {
+    /// Makes the file at least `end` bytes long, with no data in what it gains.
+    fn extend(&mut self, inode: usize, end: u64) -> Effect {
+        let old = self.size(inode);
+        self.inodes[inode].size = old.max(end);
+        self.mark(inode, old..end, true);
+        Effect::resizes(old, old.max(end))
+    }
+
+    fn clone_range(&mut self, from: &[u8], to: &[u8], mut range: Range<u64>) -> Checked<Effect> {
+        let source = self.inode_of(from)?;
+        let size = self.size(source);
+        let (inode, effect) = if range == (0..0) {
+            range = 0..size;
+            (self.create(to, size)?, Effect::adds(Holding::File(size)))
+        } else {
+            let inode = self.inode_of(to)?;
+            if inode == source {
+                return Err(format!("{} and {} are the same file", shown(from), shown(to)));
+            }
+            if range.is_empty() || range.end > size || !(range.start | range.end).is_multiple_of(BLOCK) {
+                return Err(format!(
+                    "a cloned range is whole blocks of 4 KiB within the {size} bytes of {}",
+                    shown(from)
+                ));
+            }
+            (inode, self.extend(inode, range.end))
+        };
+        self.mark(inode, range.clone(), false);
+        for hole in self.holes.get(&source).cloned().unwrap_or_default().overlapping(&range) {
+            self.mark(inode, hole.start.max(range.start)..hole.end.min(range.end), true);
+        }
+        self.change_blocks(|blocks| blocks.clone_range(source, inode, range));
+        Ok(effect)
+    }
+
+    /// The ledger tells `blocks` of a new snapshot, since it knows what the tree's metadata takes.
+    fn change_snapshots(&mut self, op: &Op<'_>) -> Checked<()> {
+        if path::check(op.path).is_err() || op.path.contains(&b'/') {
+            return Err(format!("a snapshot needs a name with no slash, and not '{}'", shown(op.path)));
+        }
+        match (self.snapshots.iter().position(|name| **name == *op.path), op.kind == Kind::Snapshot) {
+            (None, true) => self.snapshots.push(op.path.into()),
+            (Some(age), false) => {
+                self.snapshots.remove(age);
+                self.change_blocks(|blocks| blocks.drop_snapshot(age));
+            }
+            (Some(_), true) => return Err(format!("the snapshot {} exists already", shown(op.path))),
+            (None, false) => return Err(format!("there is no snapshot {}", shown(op.path))),
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, path: &[u8], size: u64) -> Checked<usize> {
         let inode = self.free_inodes.last().copied().unwrap_or(self.inodes.len());
         self.insert(path, Node::File { inode })?;
         match self.free_inodes.pop() {
             Some(_) => self.inodes[inode] = Inode { size, links: 1 },
             None => self.inodes.push(Inode { size, links: 1 }),
         }
-        Ok(Effect::adds(Holding::File(size)))
+        Ok(inode)
     }
 
     fn delete(&mut self, path: &[u8]) -> Checked<Effect> {
@@ -192,6 +272,7 @@ impl Model {
         }
         self.free_inodes.push(inode);
         self.holes.remove(&inode);
+        self.change_blocks(|blocks| blocks.punch(inode, 0..u64::MAX));
         Ok(Effect::removes(Holding::File(self.size(inode))))
     }
 

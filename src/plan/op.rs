@@ -41,7 +41,16 @@ pub enum Kind {
     Remount = 22,
     /// Ends a round or a commit.
     Mark = 23,
+    /// Gives a range blocks and no data, and extends the file to its end unless `to` is [`KEEP_SIZE`].
+    Fallocate = 24,
+    /// Makes the file `to` share a range of `path`'s blocks. With no `length`, `to` is new and shares them all.
+    Clone = 25,
+    /// Keeps the whole tree as it stands, under the name `path`.
+    Snapshot = 26,
+    DropSnapshot = 27,
 }
+
+pub const KEEP_SIZE: &[u8] = b"keep_size";
 
 /// What an operation does with one of its two paths.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +66,8 @@ enum Role {
 enum Class {
     /// Its `length` counts as churn.
     Writes,
+    /// Takes blocks, or shares them, in a way that file sizes do not tell.
+    Shares,
     /// Sends data on its way. A second try would succeed whether or not the data got there.
     Flushes,
     Other,
@@ -69,7 +80,7 @@ impl Kind {
 
     /// The roles of `path` and `to`, the class, and whether all threads must wait for it.
     fn row(self) -> (Role, Role, Class, bool) {
-        use Class::{Flushes, Other, Writes};
+        use Class::{Flushes, Other, Shares, Writes};
         use FileType::{Directory, RegularFile, Symlink};
         use Role::{Ignores, Makes, Removes, Uses};
         match self {
@@ -88,6 +99,9 @@ impl Kind {
             Self::Open => (Uses, Ignores, Other, true),
             Self::Sync => (Ignores, Ignores, Flushes, true),
             Self::Remount | Self::Mark => (Ignores, Ignores, Other, true),
+            Self::Fallocate => (Uses, Ignores, Shares, false),
+            Self::Clone => (Uses, Makes(&[RegularFile]), Shares, false),
+            Self::Snapshot | Self::DropSnapshot => (Ignores, Ignores, Shares, true),
         }
     }
 
@@ -97,6 +111,11 @@ impl Kind {
 
     pub fn flushes(self) -> bool {
         self.row().2 == Class::Flushes
+    }
+
+    /// The first version of the trace format that has it.
+    pub fn trace_version(self) -> u64 {
+        if self.row().2 == Class::Shares { 2 } else { 1 }
     }
 
     pub fn runs_alone(self) -> bool {
@@ -129,7 +148,13 @@ impl<'a> Op<'a> {
 
     fn roles(&self) -> [(&'a [u8], Role); 2] {
         let (of_path, of_to, ..) = self.kind.row();
-        [(self.path, of_path), (self.to, of_to)]
+        let is_range_clone = self.kind == Kind::Clone && self.length > 0;
+        [(self.path, of_path), (self.to, if is_range_clone { Role::Uses } else { of_to })]
+    }
+
+    /// The most bytes of new blocks that it asks for.
+    pub fn allocates(&self) -> u64 {
+        if self.kind.writes() || self.kind == Kind::Fallocate { self.length } else { 0 }
     }
 
     /// The paths that it uses, makes or removes.

@@ -1,7 +1,7 @@
 //! Paths inside the tree, as bytes.
 
 const LONGEST_NAME: usize = 255;
-const LONGEST_PATH: usize = 4095;
+pub const LONGEST_PATH: usize = 4095;
 
 /// The directory, which is empty for the root, and the name in it.
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {

@@ -22,5 +22,9 @@ pub const BUILT_IN: &[(&str, &str)] = embed![
     "pvr",
     "refill",
     "mail",
-    "interleave"
+    "interleave",
+    "database",
+    "vm-host",
+    "logs",
+    "holes"
 ];

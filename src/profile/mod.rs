@@ -6,6 +6,7 @@ pub mod drift_table;
 pub mod geriatrix;
 pub mod learn;
 mod settings;
+mod snapshots;
 
 use std::path::Path;
 
@@ -24,7 +25,7 @@ pub use settings::{Amount, Churn, SyncEvery, parse_fill};
 pub const DEFAULT: &str = "agrawal";
 pub const FORMAT_VERSION: u64 = 1;
 const LARGEST_FILE: u64 = MIB;
-const DEFAULT_FILL: f64 = 0.8;
+pub const DEFAULT_FILL: f64 = 0.8;
 
 pub struct Profile {
     pub name: String,
@@ -106,7 +107,7 @@ impl Profile {
             churn: keys.optional("churn", Churn::parse)?.unwrap_or(Churn(None)),
             sync_every: keys.optional("sync_every", SyncEvery::parse)?.unwrap_or(SyncEvery::DEFAULT),
             backend: keys.optional("backend", Backend::parse)?.unwrap_or(Backend::Fallocate),
-            workload: (kind.read)(&mut keys)?,
+            workload: (kind.read)(&mut keys).and_then(|workload| snapshots::read(&mut keys, workload))?,
             keys: keys.stored(),
             warnings: Warnings::default(),
         };

@@ -97,6 +97,7 @@ pub enum Code {
     ShardsMissing,
     ShortRun,
     SizesLeftOut,
+    SnapshotsDroppedEarly,
     #[strum(props(exit = "partial"))]
     StepFailed,
     StepRepeated,

@@ -134,8 +134,11 @@ impl Simulator {
                 self.link(op.path, inode);
                 self.allocate(inode, 0..op.length.div_ceil(block))?;
             }
-            Kind::Append | Kind::Write | Kind::RandomWrite if op.length == 0 => {}
-            Kind::Append | Kind::Write | Kind::RandomWrite => {
+            Kind::Clone | Kind::Snapshot | Kind::DropSnapshot => {
+                refuse!("--simulate cannot place a {}: its allocators share no blocks", op.kind.name())
+            }
+            Kind::Append | Kind::Write | Kind::RandomWrite | Kind::Fallocate if op.length == 0 => {}
+            Kind::Append | Kind::Write | Kind::RandomWrite | Kind::Fallocate => {
                 self.allocate(self.inode(op.path)?, start / block..end.div_ceil(block))?;
             }
             Kind::Truncate => self.release(self.inode(op.path)?, op.length.div_ceil(block)..u64::MAX),

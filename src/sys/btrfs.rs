@@ -113,13 +113,28 @@ pub fn chunk_figure(file: impl AsFd, name: &str) -> Option<u64> {
     std::fs::read_to_string(format!("/sys/fs/btrfs/{uuid}/allocation/{name}")).ok()?.trim().parse().ok()
 }
 
-/// Whether the subvolume that holds `file` is a read-only copy of another. Any user may ask.
-pub fn is_frozen_snapshot(file: impl AsFd) -> nix::Result<bool> {
+#[derive(Clone, Copy, Debug)]
+pub struct Subvolume {
+    pub id: u64,
+    pub uuid: [u8; 16],
+    /// Of the subvolume that it is a snapshot of, or zeros.
+    pub parent_uuid: [u8; 16],
+    pub is_read_only: bool,
+}
+
+/// The subvolume that holds `file`. Any user may ask.
+pub fn subvolume(file: impl AsFd) -> nix::Result<Subvolume> {
     // SAFETY: the struct holds only integers, so all zeros is valid.
     let mut reply: btrfs_ioctl_get_subvol_info_args = unsafe { std::mem::zeroed() };
     // SAFETY: the call writes that struct.
     unsafe { super::ioctl(file, BTRFS_IOC_GET_SUBVOL_INFO, &mut reply) }?;
-    Ok(reply.parent_uuid != [0; 16] && reply.flags & u64::from(linux_raw_sys::btrfs::BTRFS_ROOT_SUBVOL_RDONLY) != 0)
+    let is_read_only = reply.flags & u64::from(linux_raw_sys::btrfs::BTRFS_ROOT_SUBVOL_RDONLY) != 0;
+    Ok(Subvolume { id: reply.treeid, uuid: reply.uuid, parent_uuid: reply.parent_uuid, is_read_only })
+}
+
+/// Whether the subvolume that holds `file` is a read-only copy of another.
+pub fn is_frozen_snapshot(file: impl AsFd) -> nix::Result<bool> {
+    subvolume(file).map(|found| found.parent_uuid != [0; 16] && found.is_read_only)
 }
 
 #[cfg(test)]

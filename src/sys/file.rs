@@ -82,6 +82,13 @@ pub fn start_writeback(file: impl AsFd) -> nix::Result<()> {
     Errno::result(status).map(drop)
 }
 
+/// Makes a range of `file` share the blocks of the same range of `source`. With no `length`, that is up to its end.
+pub fn clone_range(source: impl AsFd, file: impl AsFd, offset: u64, length: u64) -> nix::Result<()> {
+    let mut request: [u64; 4] = [source.as_fd().as_raw_fd() as u64, offset, length, offset];
+    // SAFETY: FICLONERANGE reads a `struct file_clone_range`, which is four 64-bit integers.
+    unsafe { ioctl(file, linux_raw_sys::ioctl::FICLONERANGE, &mut request) }.map(drop)
+}
+
 /// Discards the free space of the filesystem that holds `file`.
 pub fn trim(file: impl AsFd) -> nix::Result<()> {
     let mut start_length_minimum: [u64; 3] = [0, u64::MAX, 0];

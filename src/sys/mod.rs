@@ -11,6 +11,7 @@ pub mod loopdev;
 pub mod mounts;
 pub mod programs;
 pub mod signals;
+pub mod subvolume;
 pub mod uring;
 pub mod walk;
 pub mod xfs;

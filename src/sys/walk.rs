@@ -57,6 +57,12 @@ pub fn open_directory_inside<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -
     open_inside(&parent, name, OFlag::O_DIRECTORY | OFlag::O_PATH).and_then(|found| open_directory(found, c"."))
 }
 
+/// The same for a directory that may be a subvolume.
+pub fn open_directory_or_subvolume<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::Result<OwnedFd> {
+    let opened = open_directory(&parent, name)?;
+    if place_of(&opened)?.1 == place_of(&parent)?.1 { Ok(opened) } else { Err(Errno::EXDEV) }
+}
+
 /// An error's description, in which EXDEV is [`open_inside`]'s.
 pub fn describe(errno: Errno) -> &'static str {
     if errno == Errno::EXDEV { "it is another mount or subvolume, so it was left alone" } else { errno.desc() }
@@ -304,8 +310,16 @@ pub fn remove_tree<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> Result<u
 
 /// The same, ending early if `go_on` fails.
 pub fn remove_tree_while<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, go_on: fn() -> Result<()>) -> Result<u64> {
+    let directory = open_directory_inside(&parent, name).map_err(|errno| anyhow::anyhow!(describe(errno)))?;
+    let files = empty_while(directory, go_on)?;
+    unlinkat(parent, name, UnlinkatFlags::RemoveDir)?;
+    Ok(files)
+}
+
+/// Removes all that is below `directory`.
+pub fn empty_while(directory: impl AsFd, go_on: fn() -> Result<()>) -> Result<u64> {
     let mut files: u64 = 0;
-    walk(open_directory_inside(&parent, name).map_err(|errno| anyhow::anyhow!(describe(errno)))?, |event| {
+    walk(directory, |event| {
         go_on()?;
         let (entry, removed) = match event {
             Event::Enter => return Ok(()),
@@ -321,7 +335,6 @@ pub fn remove_tree_while<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, go_on
         };
         removed.with_context(|| format!("cannot remove {}", entry.shown()))
     })?;
-    unlinkat(parent, name, UnlinkatFlags::RemoveDir)?;
     Ok(files)
 }
 

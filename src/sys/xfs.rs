@@ -1,10 +1,22 @@
-//! How an XFS was formatted. Any user may ask.
+//! XFS's own calls.
 
 use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 
 const GEOMETRY_V4: u32 = nix::request_code_read!(b'X', 124, size_of::<[u64; 14]>()) as u32;
+
+const FREE_EOFBLOCKS: u32 = nix::request_code_read!(b'X', 58, size_of::<[u32; 32]>()) as u32;
+
+/// Gives back the blocks that XFS took ahead of appends and of writes to shared blocks, as it does itself every five
+/// minutes. It needs root, and covers the whole filesystem.
+pub fn free_speculative_blocks(file: impl AsFd) -> nix::Result<()> {
+    let mut request = [0_u32; 32];
+    // The version, and the flag to wait.
+    request[..2].fill(1);
+    // SAFETY: the call reads a `struct xfs_fs_eofblocks`, which is 128 bytes of integers.
+    unsafe { super::ioctl(file, FREE_EOFBLOCKS, &mut request) }.map(drop)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Geometry {

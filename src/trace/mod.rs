@@ -1,5 +1,6 @@
 //! Traces: a plan as CSV, one operation a line, gzipped if the name ends in `.gz`.
 
+mod copies;
 mod reader;
 mod replay;
 mod writer;
@@ -7,11 +8,12 @@ mod writer;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Backend, Budget, Style};
+pub use copies::{Copies, Looping};
 pub use reader::{Ending, Reader};
 pub use replay::{Playback, Replay};
 pub use writer::Writer;
 
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 const VERSION_LINE: &str = "# fsage trace version";
 const ORIGIN_LINE: &str = "# origin";
 const END_LINE: &str = "# end digest";

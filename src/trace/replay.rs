@@ -6,21 +6,36 @@ use anyhow::Result;
 
 use super::{Ending, Origin, Reader};
 use crate::plan::model::Model;
-use crate::plan::{Budget, Digest, Findings, Holding, Ledger, Planner, Seed, Style, Workload};
+use crate::plan::{Budget, Digest, Findings, Holding, Kind, Ledger, Need, Planner, Seed, Style, Workload};
 use crate::result::{Code, Warning};
 
 pub struct Replay {
     path: PathBuf,
     pub origin: Origin,
+    kinds: Vec<Kind>,
 }
 
 impl Replay {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { origin: Reader::open(path)?.origin(), path: path.to_owned() })
+        let (mut reader, mut kinds) = (Reader::open(path)?, Vec::new());
+        let mut origin = reader.origin();
+        // Playing it tells of any damage, and of the first.
+        while let Ok(Some(kind)) = reader.next(|op| Ok(op.kind)) {
+            crate::base::interrupt::check()?;
+            if !kinds.contains(&kind) {
+                kinds.push(kind);
+            }
+        }
+        origin.style.counts_blocks |= kinds.iter().any(|kind| kind.trace_version() > 1);
+        Ok(Self { origin, path: path.to_owned(), kinds })
     }
 }
 
 impl Workload for Replay {
+    fn needs(&self) -> Vec<Need> {
+        self.kinds.iter().map(|&kind| Need::new(kind, &[])).collect()
+    }
+
     fn planner(&self, _budget: Budget, _seed: Seed) -> Result<Box<dyn Planner + '_>> {
         Ok(Box::new(Playback::new(Reader::open(&self.path)?)))
     }
@@ -51,7 +66,8 @@ impl Planner for Playback<'_> {
         let (mut model, mut digest) = (Model::default(), Digest::default());
         while let Some(pushed) = self.reader.next(|op| {
             let effect = model.apply(op)?;
-            if matches!(effect.added, Some(Holding::File(size)) if !ledger.fits(size)) {
+            let is_too_large = matches!(effect.added, Some(Holding::File(size)) if !ledger.fits(size));
+            if is_too_large || ledger.whole().used.saturating_add(op.allocates()) > Self::budget().bytes / 8 * 7 {
                 return Err("the tree would pass 4 EiB".to_owned());
             }
             digest.add(op);

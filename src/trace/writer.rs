@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{COLUMNS, END_LINE, FORMAT_VERSION, ORIGIN_LINE, Origin, VERSION_LINE};
+use super::{COLUMNS, END_LINE, ORIGIN_LINE, Origin, VERSION_LINE};
 use crate::base::text::{csv_path, show};
 use crate::plan::Op;
 
@@ -42,7 +42,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn create(path: &Path, origin: &Origin) -> Result<Self> {
+    /// `version` is the highest that its operations need, so that earlier releases read what they can.
+    pub fn create(path: &Path, origin: &Origin, version: u64) -> Result<Self> {
         let file = crate::base::outfile::create(path)?;
         let destination = match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("gz") => {
@@ -51,7 +52,7 @@ impl Writer {
             _ => Destination::Plain(file),
         };
         let head = format!(
-            "{VERSION_LINE} {FORMAT_VERSION}\n{ORIGIN_LINE} {}\n{}\n",
+            "{VERSION_LINE} {version}\n{ORIGIN_LINE} {}\n{}\n",
             serde_json::to_string(origin)?,
             COLUMNS.join(",")
         );

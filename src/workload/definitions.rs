@@ -254,3 +254,117 @@ fn synthetic_edits_are_heavy_tailed_and_cluster() {
     let directories = commits.concat();
     assert!(directories.windows(2).filter(|pair| pair[0] == pair[1]).count() > directories.len() / 2);
 }
+
+fn named<'a>(steps: &'a [Recorded], kind: Kind, prefix: &'a str) -> impl Iterator<Item = &'a Recorded> {
+    of(steps, kind).filter(move |step| step.path.starts_with(prefix))
+}
+
+#[test]
+fn a_database_logs_each_commit_and_checkpoints_its_hot_pages() {
+    let (steps, checked) = plan("database", &["wal.size=1M", "commits=8"], 128 * MIB);
+    let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
+    let (mut hot, mut overwrites) = (0.0, 0.0);
+    for (index, step) in steps.iter().enumerate() {
+        match step.kind {
+            Kind::Append => *sizes.entry(&step.path).or_default() += step.length,
+            Kind::Write => {
+                assert!(step.path.starts_with("wal/") && step.length == 128 * KIB && step.offset < MIB);
+                assert_eq!((steps[index + 1].kind, &steps[index + 1].path), (Kind::Fdatasync, &step.path));
+            }
+            Kind::RandomWrite => {
+                assert!(step.length == 8 * KIB && step.offset % (8 * KIB) == 0 && step.offset < sizes[&*step.path]);
+                overwrites += 1.0;
+                hot += f64::from(step.offset <= sizes[&*step.path] / 5);
+            }
+            _ => {}
+        }
+    }
+    assert_near(hot / overwrites, 0.8, 0.02);
+    for round in steps.split_inclusive(|step| step.kind == Kind::Mark).skip(1).filter(|round| round.len() > 100) {
+        assert_eq!(of(round, Kind::Fdatasync).count(), 8);
+        assert!(round[round.len() - 9..round.len() - 1].iter().all(|step| step.kind == Kind::Fsync));
+    }
+    // The log's four files are made once, and each 8 commits recycle one.
+    assert_eq!(named(&steps, Kind::Create, "wal/").count(), 4);
+    assert_eq!(of(&steps, Kind::Rename).count(), of(&steps, Kind::Write).count() / 8);
+    // A table is dropped, and another is deleted once its copy is whole.
+    let deletes: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].kind == Kind::Delete).collect();
+    assert!(deletes.len() >= 4 && deletes.len().is_multiple_of(2));
+    assert_eq!(steps[deletes[1] - 1].kind, Kind::Fsync);
+    let copied: u64 = of(&steps[deletes[0]..deletes[1]], Kind::Append).map(|step| step.length).sum();
+    assert_near(copied as f64, 0.8 * sizes[&*steps[deletes[1]].path] as f64, 0.01);
+    assert_eq!(checked.planned.tally.live_files, 12);
+    assert_near(checked.planned.tally.used as f64, 0.8 * 128.0 * MIB as f64, 0.015);
+}
+
+#[test]
+fn a_vm_host_clones_its_base_discards_and_rotates_snapshots() {
+    let (steps, checked) = plan("vm-host", &[], 256 * MIB);
+    assert!(of(&steps, Kind::Clone).all(|step| step.path == "base" && step.length == 0));
+    assert!(of(&steps, Kind::Delete).count() > 0);
+    assert_eq!(of(&steps, Kind::Clone).count(), 8 + of(&steps, Kind::Delete).count());
+    let [writes, punches] = [Kind::RandomWrite, Kind::Punch].map(|kind| of(&steps, kind).count() as f64);
+    assert_near(punches / (writes + punches), 0.1, 0.1);
+    for step in of(&steps, Kind::RandomWrite).chain(of(&steps, Kind::Punch)) {
+        assert!(step.path != "base" && (step.offset | step.length) % (64 * KIB) == 0 && step.length <= 256 * KIB);
+    }
+    let taken: Vec<&Recorded> = of(&steps, Kind::Snapshot).collect();
+    assert!(taken.iter().zip(1..).all(|(step, turn)| step.after.churn_bytes / (256 * MIB / 50) == turn));
+    assert!(of(&steps, Kind::DropSnapshot).zip(&taken).all(|(dropped, taken)| dropped.path == taken.path));
+    assert_eq!(steps.iter().map(|step| step.after.snapshots).max(), Some(10));
+    let end = checked.planned.tally;
+    assert!(end.snapshots >= 9 && end.snapshot_bytes > 20 * MIB, "{end:?}");
+    assert_near(end.used as f64, 0.8 * 256.0 * MIB as f64, 0.005);
+}
+
+#[test]
+fn holes_are_refilled_and_nothing_is_overwritten() {
+    let (steps, checked) = plan("holes", &[], 128 * MIB);
+    for pair in steps.windows(2).filter(|pair| pair[1].kind == Kind::RandomWrite) {
+        assert_eq!(pair[1].after.live_bytes - pair[0].after.live_bytes, pair[1].length);
+    }
+    assert!(of(&steps, Kind::Punch).count() > 1000 && of(&steps, Kind::Delete).count() == 0);
+    assert_eq!(checked.planned.tally.live_files, 16);
+    assert_near(checked.planned.tally.used as f64, 0.8 * 128.0 * MIB as f64, 0.015);
+}
+
+#[test]
+fn logs_stay_inside_what_they_preallocate_and_expire_in_order() {
+    for (keep_size, kind, mode) in [("keep_size=false", Kind::Write, ""), ("keep_size=true", Kind::Append, "keep_size")]
+    {
+        let (steps, _) = plan("logs", &[keep_size, "size=300k..600k", "preallocate=128k"], 128 * MIB);
+        // Each stream's length, and what it has preallocated.
+        let mut logs: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
+        for (index, step) in steps.iter().enumerate() {
+            let (length, allocated) = logs.entry(&step.path).or_default();
+            if step.kind == Kind::Fallocate {
+                assert_eq!((step.offset, step.length, &*step.to), (*allocated, 128 * KIB, mode));
+                *allocated += step.length;
+            } else if step.kind == kind {
+                assert!(step.offset == *length && step.offset + step.length <= *allocated);
+                assert_eq!(steps[index + 1].kind, Kind::Fdatasync);
+                *length += step.length;
+            } else if step.kind == Kind::Truncate {
+                assert!(step.length == *length && (300 * KIB..664 * KIB).contains(length));
+                assert_eq!(steps[index + 1].kind, Kind::Rename);
+                (*length, *allocated) = (0, 0);
+            }
+        }
+        assert!(of(&steps, Kind::Delete).count() > 100);
+        assert!(of(&steps, Kind::Delete).zip(of(&steps, Kind::Rename)).all(|(gone, rotated)| gone.path == rotated.to));
+        assert_near(steps.last().unwrap().after.used as f64, 0.8 * 128.0 * MIB as f64, 0.01);
+    }
+}
+
+#[test]
+fn a_rotation_leaves_a_workloads_own_operations_alone_and_says_if_it_lacks_room() {
+    let own = |assignments: &[&str], capacity: u64| {
+        let (steps, checked) = plan("refill", assignments, capacity);
+        let kept = steps.into_iter().filter(|step| step.kind.trace_version() == 1);
+        let is_short = checked.planned.findings.warnings.has(&Code::SnapshotsDroppedEarly);
+        (kept.map(|step| (step.kind, step.path, step.length)).collect::<Vec<_>>(), is_short)
+    };
+    let (plain, _) = own(&["size=1M"], 50 * MIB);
+    assert_eq!(own(&["size=1M", "snapshots.share=50%"], 100 * MIB), (plain, false));
+    assert!(own(&["size=1M", "snapshots.share=2%"], 100 * MIB).1);
+}

@@ -1,11 +1,15 @@
 //! The workloads that a profile can name.
 
+mod database;
 #[cfg(test)]
 mod definitions;
 pub mod drift;
 mod git;
 pub mod histogram;
+mod hot_set;
+mod images;
 mod interleave;
+mod logs;
 mod mail;
 #[cfg(test)]
 mod properties;
@@ -37,4 +41,8 @@ pub const WORKLOADS: &[WorkloadKind] = &[
     WorkloadKind { name: "refill", read: turnover::read },
     WorkloadKind { name: "mail", read: mail::read },
     WorkloadKind { name: "interleave", read: interleave::read },
+    WorkloadKind { name: "database", read: database::read },
+    WorkloadKind { name: "vm-host", read: images::read },
+    WorkloadKind { name: "holes", read: images::read },
+    WorkloadKind { name: "logs", read: logs::read },
 ];

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::testing::{check, schedule, workload};
 use crate::base::error::BadInput;
 use crate::base::units::{GIB, KIB, MIB};
-use crate::plan::{Budget, Op, Schedule, Tally};
+use crate::plan::{Budget, Op, Schedule, Sharing, Tally};
 use crate::profile::Profile;
 
 const NAMES: [&str; 7] = ["fs-drift", "fsfb", "git", "pvr", "refill", "mail", "interleave"];
@@ -26,6 +26,26 @@ const VARIED: [(&str, &[&str]); 14] = [
     ("refill", &["size=1G", "new_directory=true"]),
     ("mail", &["users=3", "boxes=1", "messages=1", "operations=1"]),
     ("interleave", &["files=1000", "fragments=3", "fragment_size=5000"]),
+];
+
+/// Those that count blocks.
+const SHARING: [(&str, &[&str]); 16] = [
+    ("database", &[]),
+    ("vm-host", &[]),
+    ("logs", &[]),
+    ("holes", &[]),
+    ("database", &["snapshots.keep=3", "tables=2", "growth=1", "rewritten_share=1", "wal.segments=1"]),
+    ("database", &["snapshots.share=90%", "page=5000", "growth=0", "hot.share=1", "wal.size=1"]),
+    ("vm-host", &["files=1", "written=1", "overcommit=1", "discard=0.9", "snapshots.share=0"]),
+    ("vm-host", &["clone=false", "written=1", "block=1", "size=9000..1G", "overcommit=1000"]),
+    ("holes", &["written=1", "overcommit=1", "punches_when_full=0", "snapshots.every=10%"]),
+    ("holes", &["files=100", "written=0", "clone=true"]),
+    ("logs", &["keep_size=true", "streams=1", "append=1..1G", "snapshots.keep=2"]),
+    ("logs", &["preallocate=0", "streams=1000", "size=1", "sync_appends=0"]),
+    ("logs", &["preallocate=1G", "append=3000..5000", "streams=3"]),
+    ("fsfb", &["snapshots.keep=5", "directories=3"]),
+    ("pvr", &["snapshots.every=5%"]),
+    ("refill", &["snapshots.keep=1000"]),
 ];
 
 /// A budget like the one that `df` gives.
@@ -61,6 +81,33 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(Config { cases: 120, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn shared_blocks_and_snapshots_stay_within_any_budget(
+        choice in 0..SHARING.len(),
+        capacity in (17_u32..24).prop_flat_map(|power| 1_u64 << power..2 << power),
+        block_size in prop_oneof![Just(KIB), Just(4 * KIB), Just(4 * KIB), Just(64 * KIB)],
+        keeps_extents: bool,
+        moves_overwrites: bool,
+        seed: u64,
+    ) {
+        let (name, assignments) = SHARING[choice];
+        let workload = workload(name, assignments);
+        // A planner that counts sizes does not know what a kept extent takes.
+        let extent_overhead = if workload.style().counts_blocks { 500 } else { 0 };
+        let sharing = Some(Sharing { extent_overhead, keeps_extents, moves_overwrites: moves_overwrites && extent_overhead > 0 });
+        let budget = Budget { block_size, sharing, ..measured(capacity, 0.9) };
+        let epochs = vec![Some(capacity), Some(3 * capacity)];
+        let schedule = Schedule { budget, seed, shard: 0, sync_every: Some(capacity / 10), epochs };
+        match check(&*workload, &schedule, |_, after| assert!(after.used <= budget.bytes, "{name} {assignments:?}")) {
+            Ok(checked) => prop_assert!((3 * capacity..=5 * capacity).contains(&checked.planned.tally.churn_bytes), "{name} {assignments:?}"),
+            Err(error) => prop_assert!(error.is::<BadInput>(), "{name} {assignments:?}: {error:#}"),
+        }
+    }
+}
+
 #[test]
 fn the_defaults_reach_the_fill_of_a_test_disk_within_its_inodes() {
     for name in NAMES {
@@ -83,7 +130,7 @@ fn the_defaults_reach_the_fill_of_a_test_disk_within_its_inodes() {
 
 #[test]
 fn the_largest_capacity_is_refused_or_planned() {
-    for name in NAMES {
+    for name in NAMES.into_iter().chain(SHARING[..4].iter().map(|&(name, _)| name)) {
         let workload = workload(name, &[]);
         let planned =
             schedule(&*workload, Budget::portable(crate::base::units::MAX_SIZE, 1.0), 1, None).and_then(|schedule| {

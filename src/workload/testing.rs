@@ -35,10 +35,13 @@ pub fn check(
     let (mut model, mut digest) = (Model::default(), Digest::default());
     let mut discard = |_: &Op<'_>, _: &Tally| Ok(());
     let mut recount = Ledger::new(schedule.budget, None, &mut discard);
+    if workload.counts_blocks() {
+        recount.count_blocks();
+    }
     let planned = schedule.run(workload, &mut |op: &Op<'_>, after: &Tally| {
         let effect: Effect = model.apply(op).unwrap_or_else(|fault| panic!("operation {}: {fault}", after.ops));
         recount.push(*op, effect).unwrap();
-        assert_eq!(recount.tally(), after, "after {op:?}");
+        assert_eq!(recount.whole(), after, "after {op:?}");
         digest.add(op);
         inspect(op, after);
         Ok(())

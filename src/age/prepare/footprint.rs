@@ -9,7 +9,8 @@ use crate::disk::filesystems::Facts;
 use crate::disk::probe;
 use crate::disk::space::Space;
 use crate::disk::target::Target;
-use crate::plan::{BLOCK, Budget, Tally};
+use crate::plan::{BLOCK, Backend, Budget, Sharing, Tally};
+use crate::result::Env;
 
 pub struct Footprint {
     pub space: Space,
@@ -17,6 +18,8 @@ pub struct Footprint {
     inline_size: Option<u64>,
     file_overhead: u64,
     directory_overhead: u64,
+    /// For real writes.
+    sharing: Sharing,
 }
 
 impl Footprint {
@@ -26,8 +29,22 @@ impl Footprint {
         let inline_size = probe::inline_size(target, data, block_size)?;
         // Where small files stay in their inodes, so do small directories. On NTFS two in five outgrow theirs.
         let usual = if inline_size.is_some() { block_size * 2 / 5 } else { block_size.max(BLOCK) };
-        let (file_overhead, directory) = Facts::of(target.open()?).overheads.unwrap_or((512, Some(usual)));
-        Ok(Self { space, block_size, inline_size, file_overhead, directory_overhead: directory.unwrap_or(block_size) })
+        let (facts, env) = (Facts::of(target.open()?), Env::of(target.open()?));
+        let (file_overhead, directory) = facts.overheads.unwrap_or((512, Some(usual)));
+        let is_nodatacow =
+            env.mount_options.is_some_and(|options| options.split(',').any(|option| option == "nodatacow"))
+                || env.attributes.is_some_and(|letters| letters.contains('C'));
+        let sharing = Sharing {
+            extent_overhead: facts.extent_overhead,
+            keeps_extents: facts.keeps_extents,
+            moves_overwrites: facts.copies_on_write && !is_nodatacow,
+        };
+        let directory_overhead = directory.unwrap_or(block_size);
+        Ok(Self { space, block_size, inline_size, file_overhead, directory_overhead, sharing })
+    }
+
+    pub fn sharing(&self, backend: Backend) -> Sharing {
+        Sharing { moves_overwrites: self.sharing.moves_overwrites && backend == Backend::Write, ..self.sharing }
     }
 
     /// The state file, `fsage-data` and the tree's root.

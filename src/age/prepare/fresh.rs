@@ -9,7 +9,7 @@ use crate::age::job::{Job, Options};
 use crate::age::request::Request;
 use crate::age::result::{History, Stopped};
 use crate::age::shard::{AGREEMENT, Agreement, Terms};
-use crate::age::site::{self, Site, TREE};
+use crate::age::site::{self, Part, Site, TREE};
 use crate::age::state::{Checkpoint, OpenRound, StateFile};
 use crate::age::watch;
 use crate::base::console::Console;
@@ -18,7 +18,7 @@ use crate::base::text::{encode_path, show};
 use crate::base::units::{MAX_SIZE, format_bytes};
 use crate::disk::data_dir::DataDir;
 use crate::disk::filesystems::Facts;
-use crate::disk::probe::Abilities;
+use crate::disk::probe::{Abilities, Reflinks};
 use crate::disk::space::Space;
 use crate::disk::target::Target;
 use crate::plan::{Backend, Budget, Digest, Kind, Tally, Workload};
@@ -43,13 +43,18 @@ pub struct Draft {
 impl Draft {
     pub fn new(request: &Request) -> Result<Self> {
         let mut draft = match &request.replay {
-            Some(trace) => Self::of_trace(trace)?,
+            Some(trace) => Self::of_trace(trace, request)?,
             None => Self::of_profile(request)?,
         };
         let options = &mut draft.options;
         options.backend = request.backend.unwrap_or(options.backend);
         options.compress_ratio = request.compress_ratio.unwrap_or(1.0);
         options.dedupe = request.dedupe.unwrap_or(0.0);
+        options.layer.clone_from(&request.layer);
+        if request.layer.is_some() && request.shard.is_some() {
+            refuse!("--layer and --shard do not go together: give each process a layer of its own, with --capacity");
+        }
+        safety::check_materialize(request, &*draft.workload)?;
         options.adjust(request, draft.workload.style());
         if request.threads.is_some_and(|threads| threads > options.threads) {
             draft
@@ -86,19 +91,23 @@ impl Draft {
         })
     }
 
-    fn of_trace(trace: &std::path::Path) -> Result<Self> {
+    fn of_trace(trace: &std::path::Path, request: &Request) -> Result<Self> {
         let replay = Replay::open(trace)?;
-        let origin = replay.origin.clone();
+        let (origin, looping) = (replay.origin.clone(), request.looping());
         let options = Options {
             profile: origin.profile,
             replay: Some(encode_path(std::path::absolute(trace)?)),
-            seed: origin.seed.unwrap_or(DEFAULT_SEED),
+            looping,
+            fill: looping.map(|_| request.fill.unwrap_or(profile::DEFAULT_FILL)),
+            capacity: request.capacity,
+            seed: request.seed.or(origin.seed).unwrap_or(DEFAULT_SEED),
             backend: origin.backend.unwrap_or(Backend::Write),
             ..Options::default()
         };
-        let (churn, sync_every) = (Churn(None), SyncEvery(None));
+        let churn = request.churn.unwrap_or(Churn(None));
+        let sync_every = if looping.is_some() { SyncEvery::DEFAULT } else { SyncEvery(None) };
         Ok(Self {
-            workload: Box::new(replay),
+            workload: options.played(replay)?,
             warnings: Warnings::default(),
             options,
             churn,
@@ -122,13 +131,16 @@ impl Draft {
             return Ok(agreed);
         }
         let budget = match (terms.capacity, &footprint) {
-            _ if self.options.replay.is_some() => {
+            _ if self.options.plays_once() => {
                 let capacity =
                     footprint.as_ref().map_or(MAX_SIZE, |footprint| footprint.space.capacity().clamp(1, MAX_SIZE));
                 self.recorded_budget.unwrap_or(Budget::portable(capacity, 1.0))
             }
             (Some(capacity), _) => Budget::portable(capacity, terms.fill),
-            (None, Some(footprint)) => footprint.budget(terms.fill, terms.count)?,
+            (None, Some(footprint)) => {
+                let sharing = self.workload.counts_blocks().then(|| footprint.sharing(self.options.backend));
+                Budget { sharing, ..footprint.budget(terms.fill, terms.count)? }
+            }
             (None, None) => refuse!("give a directory, --image or --capacity"),
         };
         Ok(Agreement::new(terms, budget, footprint.map_or(0, |footprint| footprint.space.used)))
@@ -140,11 +152,11 @@ impl Draft {
         if budget.capacity == 0 {
             refuse!("--capacity is too small for {shards} shards");
         }
-        if self.options.replay.is_none() {
+        if !self.options.plays_once() {
             super::limits::check_capacity(&budget)?;
         }
-        let mut job =
-            Job { options: self.options.clone(), budget, epochs: Vec::new(), used_before: agreement.used_before };
+        let (used_before, has_snapshots) = (agreement.used_before, self.workload.has(Kind::Snapshot));
+        let mut job = Job { options: self.options.clone(), budget, epochs: Vec::new(), used_before, has_snapshots };
         job.options.sync_every = self.sync_every.0.map(|amount| amount.of(budget.capacity));
         let natural = job.schedule().planner(&*self.workload)?.natural_churn();
         job.options.churn = match self.churn.0.map(|amount| churn_of(&job, amount)) {
@@ -192,9 +204,12 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
 
         let data = &*data.insert(DataDir::claim(target)?);
         let abilities = Abilities::of(data)?;
-        safety::check_abilities(&job, &preview, draft.workload.style(), &abilities)?;
-        if job.options.backend == Backend::Fallocate && !abilities.fallocates {
-            draft.warnings.add(Code::FallocateUnsupported, fall_back_to_writes(request, &preview, console)?);
+        let reflinks = draft.workload.shares_blocks().then(|| Reflinks::of(data)).transpose()?;
+        safety::check_abilities(&*draft.workload, &preview, &abilities, reflinks)?;
+        let is_allocation_idle = !abilities.fallocates || reflinks == Some(Reflinks::Written);
+        if job.options.backend == Backend::Fallocate && is_allocation_idle {
+            let message = fall_back_to_writes(request, &preview, &abilities, console)?;
+            draft.warnings.add(Code::FallocateUnsupported, message);
             (draft.options.backend, job.options.backend) = (Backend::Write, Backend::Write);
         }
         let overwrites = preview.has(Kind::Write) || preview.has(Kind::RandomWrite);
@@ -224,12 +239,15 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
             warnings: draft.warnings.clone(),
             synced_at: 0,
         };
-        anyhow::Ok((StateFile::create(data, &site::state_name(request.shard), &first)?, first, preview))
+        anyhow::Ok((StateFile::create(data, &site::state_name(request.part().as_ref()), &first)?, first, preview))
     };
     match (settle(), data) {
-        (Ok((state, checkpoint, preview)), Some(data)) => {
-            Ok(Prepared { site: Site::new(data, state, request.shard)?, checkpoint, workload: draft.workload, preview })
-        }
+        (Ok((state, checkpoint, preview)), Some(data)) => Ok(Prepared {
+            site: Site::new(data, state, &checkpoint.job)?,
+            checkpoint,
+            workload: draft.workload,
+            preview,
+        }),
         (outcome, data) => {
             let _ = data.map(DataDir::remove_if_unused);
             Err(outcome.err().context("fsage-data was not made")?)
@@ -237,13 +255,22 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
     }
 }
 
-fn fall_back_to_writes(request: &Request, preview: &Preview, console: &dyn Console) -> Result<String> {
-    const CAUSE: &str = "this filesystem does not reserve blocks for fallocate";
+fn fall_back_to_writes(
+    request: &Request,
+    preview: &Preview,
+    abilities: &Abilities,
+    console: &dyn Console,
+) -> Result<String> {
+    let (cause, idle) = if abilities.fallocates {
+        ("this filesystem's reflinks share only blocks that were written", "share")
+    } else {
+        ("this filesystem does not reserve blocks for fallocate", "age")
+    };
     let written = format_bytes(preview.churn_bytes);
     if request.backend.is_some() {
-        refuse!("--backend fallocate would age nothing, as {CAUSE}. --backend write would write {written}");
+        refuse!("--backend fallocate would {idle} nothing, as {cause}. --backend write would write {written}");
     }
-    let message = format!("{CAUSE}, so fsage writes instead: {written} in all");
+    let message = format!("{cause}, so fsage writes instead: {written} in all");
     console.note(&message);
     Ok(message)
 }
@@ -253,14 +280,19 @@ fn refuse_other_runs(target: &Target, request: &Request) -> Result<()> {
     let Some(data) = DataDir::find(target)? else { return Ok(()) };
     let contents = data.contents()?;
     let holds = |name: &str| contents.iter().any(|entry| entry.name.to_bytes() == name.as_bytes());
-    let obstacle = match request.shard {
+    let obstacle = match request.part() {
+        Some(layer @ Part::Layer(_)) if site::open_tree(&data, Some(&layer), false)?.is_some() => {
+            "a layer of that name whose state file is gone: choose another name"
+        }
+        Some(Part::Layer(_)) if holds(site::TWIN[1]) => "an unfinished twin: finish it first",
+        Some(Part::Layer(_)) => return Ok(()),
         None if holds(AGREEMENT) => "a sharded run: give --shard",
         Some(_) if holds(&site::state_name(None)) => "a run that is not sharded: leave out --shard",
         _ if site::TWIN.iter().any(|name| holds(name)) => {
-            "a twin, which has no history to age on from: choose another place"
+            "a twin, which has no history to age on from: add --layer NAME to run beside it"
         }
         None if holds(TREE) => "a tree whose state file is gone: choose another place",
-        Some(_) if site::open_tree(&data, request.shard, false)?.is_some() => {
+        Some(shard) if site::open_tree(&data, Some(&shard), false)?.is_some() => {
             "a shard whose state file is gone: choose another place"
         }
         _ => return Ok(()),

@@ -38,28 +38,35 @@ impl Prepared {
 
 pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
     let (name, place) = (show(target.name()), target.as_arguments());
-    let shard = request.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count)).unwrap_or_default();
-    // An emptied filesystem is not a fresh one.
-    let afresh = if target.name().is_file() { "  (or remove the image, for a fresh filesystem)" } else { "" };
-    match Site::find(target, request.shard)? {
-        None if request.resume => refuse!("{name} holds no run to resume. A sharded one needs its --shard"),
+    let afresh = match &request.layer {
+        Some(layer) => format!(" --layer {layer}"),
+        // An emptied filesystem is not a fresh one.
+        None if target.name().is_file() => "  (or remove the image, for a fresh filesystem)".to_owned(),
+        None => String::new(),
+    };
+    match Site::find(target, request.part().as_ref())? {
+        None if request.resume => {
+            refuse!("{name} holds no run to resume. A sharded one needs its --shard, and a layer its --layer")
+        }
         None => fresh::prepare(request, target, console),
         Some((site, checkpoint)) if request.resume || (request.materialize && checkpoint.finished) => {
             resume::prepare(request, target, site, checkpoint, console)
         }
         Some((_, checkpoint)) if checkpoint.finished => {
             let mut advice = format!("To start over:     fsage clean {place}{afresh}");
-            if checkpoint.job.options.replay.is_none() {
+            let shard = checkpoint.job.options.part_flag();
+            if !checkpoint.job.options.plays_once() {
                 let done = checkpoint.tally.churn_bytes.max(checkpoint.job.options.churn.unwrap_or(0));
                 let twice = (2 * done).div_ceil(checkpoint.job.budget.capacity).max(1);
                 advice += &format!("\n  To age it further: fsage age {place}{shard} --resume --churn {twice}x");
             }
             refuse!("{name} holds a finished run.\n  {advice}")
         }
-        Some(_) => refuse!(
+        Some((_, checkpoint)) => refuse!(
             "{name} holds an unfinished run.\n  \
-             To go on:      fsage age {place}{shard} --resume\n  \
-             To start over: fsage clean {place}{afresh}"
+             To go on:      fsage age {place}{} --resume\n  \
+             To start over: fsage clean {place}{afresh}",
+            checkpoint.job.options.part_flag()
         ),
     }
 }

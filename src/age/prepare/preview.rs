@@ -51,7 +51,7 @@ impl Preview {
             }
             // A trace is read to its end whatever the limit, to find its damage.
             if limit.is_some_and(|limit| after.ops > limit) {
-                return if job.options.replay.is_some() { Ok(()) } else { Err(Stop.into()) };
+                return if job.options.plays_once() { Ok(()) } else { Err(Stop.into()) };
             }
             preview.observe(op, after);
             Ok(())
@@ -67,11 +67,11 @@ impl Preview {
         self.churn_bytes = after.churn_bytes;
         self.peak_inodes = self.peak_inodes.max(after.inodes());
         let peak = &mut self.peak;
-        peak.live_bytes = peak.live_bytes.max(after.live_bytes);
+        peak.live_bytes = peak.live_bytes.max(after.data_bytes());
         peak.live_files = peak.live_files.max(after.live_files);
         peak.directories = peak.directories.max(after.directories);
         peak.symlinks = peak.symlinks.max(after.symlinks);
-        if op.kind.writes() || op.kind == Kind::Truncate {
+        if op.allocates() > 0 || op.kind == Kind::Truncate {
             self.largest_file = self.largest_file.max(op.offset.saturating_add(op.length));
         }
         self.syncs |= op.kind == Kind::Sync;

@@ -29,6 +29,7 @@ pub fn prepare(
 ) -> Result<Prepared> {
     refuse_contradictions(request, &checkpoint.job)?;
     let workload = checkpoint.job.workload()?;
+    safety::check_materialize(request, &*workload)?;
     let done = checkpoint.tally;
     let job = &mut checkpoint.job;
     // The questions at the start covered only what that sitting could do.
@@ -124,6 +125,8 @@ fn refuse_contradictions(request: &Request, job: &Job) -> Result<()> {
     let stored = &job.options;
     let trace = request.replay.as_deref().map(std::path::absolute).transpose()?.map(encode_path);
     agree("the trace", trace.map(Some), stored.replay.clone())?;
+    agree("--loop", request.loops.map(Some), stored.looping.and_then(|looping| looping.loops))?;
+    agree("--copies", request.copies, stored.looping.map_or(Some(1), |looping| looping.copies))?;
     agree("--fill", request.fill.map(Some), stored.fill)?;
     agree("--seed", request.seed, stored.seed)?;
     agree("--backend", request.backend, stored.backend)?;
@@ -135,9 +138,8 @@ fn refuse_contradictions(request: &Request, job: &Job) -> Result<()> {
         agree("--compress-ratio", request.compress_ratio, stored.compress_ratio)?;
         agree("--dedupe", request.dedupe, stored.dedupe)?;
     }
-    if stored.replay.is_some()
-        && (request.churn.is_some() || request.profile.is_some() || !request.assignments.is_empty())
-    {
+    let asks_churn = stored.plays_once() && request.churn.is_some();
+    if stored.replay.is_some() && (asks_churn || request.profile.is_some() || !request.assignments.is_empty()) {
         refuse!("the stored run replays a trace, so --churn, --profile and --set do not apply");
     }
     refuse_another_profile(request, job)

@@ -4,18 +4,20 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::footprint::Footprint;
 use super::preview::Preview;
 use crate::age::job::Job;
+use crate::age::request::Request;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
 use crate::base::units::{GIB, TIB, format_bytes, format_count};
 use crate::disk::data_dir;
-use crate::disk::probe::Abilities;
+use crate::disk::probe::{Abilities, Reflinks};
 use crate::disk::space::Space;
 use crate::disk::target::Target;
-use crate::plan::{BLOCK, Backend, Kind, Stop, Style, Tally};
+use crate::plan::{BLOCK, Backend, Kind, Need, Stop, Tally, Workload};
 use crate::sys::walk::{Event, walk};
 
 /// The folders and files that a run makes outside its plan.
@@ -30,7 +32,7 @@ pub fn check_room(
     for_all_shards: bool,
 ) -> Result<()> {
     let (space, name) = (&footprint.space, show(target.name()));
-    let is_replay = job.options.replay.is_some();
+    let is_replay = job.options.plays_once();
     let needed = footprint.bytes_for(&preview.peak).max(if is_replay { 0 } else { job.budget.bytes });
     // A trace's overheads are a guess, and it may have been made to fill this very disk.
     let needed = if is_replay && job.budget.file_overhead > 0 { preview.peak.live_bytes } else { needed };
@@ -118,7 +120,7 @@ pub fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
     let walked = walk(root, |event| match event {
         Event::Enter | Event::Leave(_) => Ok(()),
         Event::Unreadable(entry, _) if entry.path == b"lost+found" => Ok(()),
-        Event::Leaf(entry, _) | Event::Unreadable(entry, _) if is_own(entry.path) => Ok(()),
+        Event::Leaf(entry, _) | Event::Unreadable(entry, _) | Event::Elsewhere(entry) if is_own(entry.path) => Ok(()),
         Event::Leaf(entry, _) if own_image.is_some() && entry.stat().ok().map(|stat| stat.st_ino) == own_image => {
             Ok(())
         }
@@ -127,27 +129,39 @@ pub fn holds_other_data(directory: &File, own_image: Option<u64>) -> bool {
     walked.is_err()
 }
 
+pub fn check_materialize(request: &Request, workload: &dyn Workload) -> Result<()> {
+    if request.materialize && workload.shares_blocks() {
+        refuse!("--materialize would give each clone and snapshot blocks of its own: age with --backend write instead");
+    }
+    Ok(())
+}
+
 /// Refuses a plan that asks for what the filesystem cannot do.
-pub fn check_abilities(job: &Job, preview: &Preview, style: Style, abilities: &Abilities) -> Result<()> {
-    let mut lacking = Vec::new();
+pub fn check_abilities(
+    workload: &dyn Workload,
+    preview: &Preview,
+    abilities: &Abilities,
+    reflinks: Option<Reflinks>,
+) -> Result<()> {
+    let (needs, has_reflinks) = (workload.needs(), reflinks != Some(Reflinks::Nothing));
+    let mut lacking: Vec<&Need> = Vec::new();
     for (kind, is_able) in [
         (Kind::Softlink, abilities.symlinks),
         (Kind::Hardlink, abilities.hard_links),
         (Kind::Punch, abilities.punches_holes),
+        (Kind::Fallocate, abilities.fallocates),
+        (Kind::Clone, has_reflinks),
+        (Kind::Snapshot, has_reflinks),
     ] {
-        // A rare operation may come only after the part of the plan that was previewed.
-        let weight = job.options.profile_keys.get(&format!("weights.{}", kind.name()));
-        let is_weighted = weight.and_then(|weight| weight.as_str()?.trim().parse::<f64>().ok()) > Some(0.0);
-        if !is_able && (preview.has(kind) || is_weighted) {
-            lacking.push(kind.name());
-        }
+        lacking.extend(needs.iter().find(|need| !is_able && need.kind == kind));
     }
     if !lacking.is_empty() {
-        let keys: String = lacking.iter().map(|name| format!(" --set weights.{name}=0")).collect();
-        let advice = if job.options.replay.is_some() { "replay it elsewhere".to_owned() } else { format!("add{keys}") };
+        let keys: String =
+            lacking.iter().flat_map(|need| &need.avoided_by).map(|key| format!(" --set {key}")).collect();
+        let advice = if keys.is_empty() { "replay it elsewhere".to_owned() } else { format!("add{keys}") };
         refuse!(
             "the plan has {} operations, which this filesystem refused in a trial: {advice}",
-            lacking.join(" and ")
+            lacking.iter().map(|need| need.kind.name()).join(" and ")
         );
     }
     if preview.largest_file > abilities.largest_file {
@@ -155,7 +169,7 @@ pub fn check_abilities(job: &Job, preview: &Preview, style: Style, abilities: &A
         refuse!("the plan has a file of {wanted}, and this filesystem's largest is {most}: lower the profile's sizes");
     }
     if let Some(alignment) = abilities.direct_alignment
-        && style.direct
+        && workload.style().direct
         && alignment > BLOCK
     {
         refuse!(

@@ -10,7 +10,7 @@ use crate::age::site::Site;
 use crate::age::state::Checkpoint;
 use crate::disk::target::Target;
 use crate::exec::{Executor, Failure};
-use crate::plan::{Digest, Kind, Op, Style, Tally};
+use crate::plan::{Digest, Kind, Op, Tally, Workload};
 use crate::result::latency::{Recorder, Timed};
 use crate::trace;
 
@@ -44,15 +44,17 @@ impl<'a> Driver<'a> {
         context: Context<'a>,
         site: Site,
         checkpoint: &Checkpoint,
-        style: Style,
+        workload: &dyn Workload,
         log: &Recorder,
     ) -> Result<Self> {
-        let (job, trace) = (&checkpoint.job, context.request.trace.as_deref());
+        let (job, trace, style) = (&checkpoint.job, context.request.trace.as_deref(), workload.style());
         Ok(Self {
             target: context.target,
             site: Some(site),
             executor: Executor::new(&job.executor_settings(style, checkpoint.tally.ops), log)?,
-            trace: trace.map(|path| trace::Writer::create(path, &job.origin(style))).transpose()?,
+            trace: trace
+                .map(|path| trace::Writer::create(path, &job.origin(style), workload.trace_version()))
+                .transpose()?,
             position: Position::default(),
             settled: None,
             last_kind: None,
@@ -82,7 +84,8 @@ impl<'a> Driver<'a> {
     }
 
     pub fn attach(&mut self) -> Result<()> {
-        let tree = self.tree()?;
+        let (tree, snapshots) = (self.tree()?, self.site()?.snapshots.clone());
+        self.executor.keep_snapshots_in(snapshots);
         Ok(self.executor.attach(&tree)?)
     }
 
@@ -148,9 +151,9 @@ impl<'a> Driver<'a> {
         // Unmounting would flush the data too, but not say if that failed.
         self.sync()?;
         self.executor.detach();
-        self.site = None;
+        let part = self.site.take().and_then(|site| site.part);
         let outcome = work();
-        self.site = Some(Site::find(self.target, None)?.context("the run's state is gone from the image")?.0);
+        self.site = Some(Site::find(self.target, part.as_ref())?.context("the run's state is gone from the image")?.0);
         self.attach()?;
         Ok(outcome)
     }

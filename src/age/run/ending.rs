@@ -12,6 +12,7 @@ use super::record::Record;
 use super::sampling::{Layout, Sampler};
 use crate::age::diagnosis::{self, Evidence};
 use crate::age::materialize::materialize;
+use crate::age::prepare::holds_other_data;
 use crate::age::result::{AgeResult, Stopped};
 use crate::base::error::Interrupted;
 use crate::disk::filesystems::Facts;
@@ -116,6 +117,10 @@ fn flush(
         let moved = materialize(&tree, settings, tally.live_bytes, &mut record.latencies, context.console)?;
         record.checkpoint.warnings.extend(moved);
         record.checkpoint.materialized = true;
+    }
+    // df would count those blocks for minutes more. Other people's files keep theirs.
+    if tally.extents > 0 && Facts::of(&tree).speculates && !holds_other_data(&context.target.open()?, None) {
+        let _ = crate::sys::xfs::free_speculative_blocks(&tree);
     }
     Ok(settled_space(&tree)?.fill())
 }

@@ -63,7 +63,7 @@ pub fn run(
     let mut run = Run {
         context,
         // The executor's threads start before the sampler pins this one.
-        driver: Driver::new(context, site, &checkpoint, workload.style(), &latencies)?,
+        driver: Driver::new(context, site, &checkpoint, &*workload, &latencies)?,
         sampler: Sampler::new(context, &checkpoint),
         record: Record::new(context, env, checkpoint, latencies)?,
         pace: Pace::new(context),
@@ -101,12 +101,28 @@ impl Run<'_> {
         if let Some(reason) = self.between_operations()? {
             return Ok(Some(reason));
         }
+        if matches!(op.kind, Kind::Snapshot | Kind::DropSnapshot) {
+            self.save_for_good()?;
+        }
         self.driver.run(op, after, &mut self.record.interval)?;
         self.sampler.follow(op);
         if op.kind == Kind::Mark {
             self.record.end_round(&self.driver);
         }
         Ok(None)
+    }
+
+    /// A snapshot cannot be taken again once the tree has moved on, so no resume may start from before a change to one.
+    fn save_for_good(&mut self) -> Result<()> {
+        self.driver.settle()?;
+        if self.driver.last_kind() != Some(Kind::Sync) {
+            self.driver.sync()?;
+        }
+        let start = Instant::now();
+        self.record.save(&mut self.driver)?;
+        self.driver.site()?.state.flush()?;
+        self.record.clock.checkpointing += start.elapsed();
+        Ok(())
     }
 
     fn between_operations(&mut self) -> Result<Option<Stopped>> {

@@ -90,7 +90,7 @@ impl<'a> Pace<'a> {
         let fitting = churn_rate(tally, record).unwrap_or(0.0) * seconds * 0.9;
         let times = fitting / budget.capacity as f64;
         let times = if times >= 10.0 { times.floor() } else { (times * 10.0).floor() / 10.0 };
-        if record.checkpoint.job.options.replay.is_some() {
+        if record.checkpoint.job.options.plays_once() {
             "--resume carries on from where it stops.".to_owned()
         } else if times * (budget.capacity as f64) < budget.bytes as f64 {
             "No --churn would fit: the first filling alone takes longer.".to_owned()

@@ -162,8 +162,10 @@ impl<'a> Sampler<'a> {
         }
         let options = &record.checkpoint.job.options;
         if !options.sample_bench.is_empty() {
-            let (tree, size) =
-                (tree_path(target, options.shard), (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE));
+            let (tree, size) = (
+                tree_path(target, options.part().as_ref()),
+                (space.available / 2 / MIB * MIB).clamp(MIB, BENCH_FILE_SIZE),
+            );
             let bench = || crate::bench::sample(target, &tree, &options.sample_bench, size, options.disk.as_ref());
             let benched = driver.released(|| self.pin.lifted(bench))?;
             if let Some((results, warnings)) = record.tolerate(Code::SampleBenchFailed, "--sample-bench", benched) {
@@ -199,7 +201,7 @@ impl<'a> Sampler<'a> {
         let input = crate::sys::file::in_memory((serde_json::to_string(&samples.last())? + "\n").as_bytes())?;
         let mut command = programs::from_words(programs::shell(script, false));
         command.env("FSAGE_SAMPLE", samples.len().to_string()).env("FSAGE_DIR", target.path());
-        command.env("FSAGE_TREE", tree_path(target, checkpoint.job.options.shard));
+        command.env("FSAGE_TREE", tree_path(target, checkpoint.job.options.part().as_ref()));
         programs::run_for_user(command.stdin(input).process_group(0))
     }
 

@@ -9,7 +9,8 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
-use crate::age::{Cadence, Condition, MOST_THREADS, Request, Shard};
+use crate::age::{Cadence, Condition, MOST_THREADS, Part, Request, Shard};
+use crate::base::keys::{or_auto, whole};
 use crate::base::text::encode_path;
 use crate::base::units::{parse_duration, parse_fraction, parse_nonzero_size};
 use crate::bench::{Model, Test};
@@ -73,8 +74,56 @@ impl PlanFlags {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Copies")]
+#[command(group = clap::ArgGroup::new("looping").args(["loops", "copies", "fill", "churn"]).multiple(true))]
+pub struct LoopFlags {
+    /// Play each copy this many times over, each time in a new folder [default: 1, or until --churn]
+    #[arg(long = "loop", value_name = "N", value_parser = whole_count, allow_hyphen_values = true)]
+    loops: Option<u64>,
+
+    /// Copies whose operations interleave; auto is as many as reach the fill [default: auto with --fill or --churn, else 1]
+    #[arg(long, value_name = "N|auto", value_parser = |text: &str| or_auto(whole_count)(text).map(Copies), allow_hyphen_values = true)]
+    copies: Option<Copies>,
+
+    /// How full the filesystem gets before the oldest copy is removed [default: 0.8]
+    #[arg(long, value_parser = parse_fill, allow_hyphen_values = true)]
+    fill: Option<f64>,
+
+    /// End once this much is written: a multiple of the capacity such as 10x, or a size
+    #[arg(long, value_parser = Churn::parse, allow_hyphen_values = true)]
+    churn: Option<Churn>,
+
+    /// Decides how the copies interleave [default: the trace's, or 1]
+    #[arg(long, value_name = "N", allow_hyphen_values = true, requires = "looping")]
+    seed: Option<u64>,
+
+    /// Plan the copies for a disk of this size, whatever the filesystem
+    #[arg(long, value_name = "SIZE", value_parser = parse_nonzero_size, allow_hyphen_values = true, requires = "looping")]
+    capacity: Option<u64>,
+}
+
+/// `None` is `auto`.
+#[derive(Clone, Copy)]
+struct Copies(Option<u64>);
+
+fn whole_count(text: &str) -> Result<u64, String> {
+    whole(1..=1_000_000_000)(text)
+}
+
+impl LoopFlags {
+    pub fn request(self, trace: PathBuf) -> Request {
+        let Self { loops, copies, fill, churn, seed, capacity } = self;
+        let copies = copies.map(|copies| copies.0);
+        Request { replay: Some(trace), loops, copies, fill, churn, seed, capacity, ..Request::default() }
+    }
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Run")]
 pub struct RunFlags {
+    /// Run beside what fsage has aged or rebuilt here, in a tree of its own under this name
+    #[arg(long, value_name = "NAME", value_parser = Part::parse_layer)]
+    layer: Option<String>,
     /// How files get their blocks [default: the profile's]
     #[arg(long, value_enum, ignore_case = true)]
     backend: Option<Backend>,
@@ -194,6 +243,7 @@ impl RunFlags {
     /// Completes the request that the plan's flags began.
     pub fn request(&mut self, plan: Request) -> Request {
         Request {
+            layer: self.layer.take(),
             backend: self.backend,
             compress_ratio: self.compress_ratio,
             dedupe: self.dedupe,

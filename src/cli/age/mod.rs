@@ -18,8 +18,8 @@ use crate::disk::filesystems::Facts;
 use crate::disk::image::Access;
 use crate::disk::space::Space;
 use crate::disk::target::Target;
-use crate::plan::Backend;
-use flags::{PlanFlags, RunFlags};
+use crate::plan::{Backend, Kind};
+use flags::{LoopFlags, PlanFlags, RunFlags};
 
 const AGE_EXAMPLES: &str = "\
 Examples:
@@ -29,13 +29,15 @@ Examples:
   fsage age --capacity 500G --dry-run
   fsage age /mnt --churn 1000x --until 'free.score>=60' --out aged.json
   fsage age /mnt --resume
+  fsage age /mnt --profile database --layer db --fill 0.9
   mpirun -n 8 fsage age /shared --shard auto --yes --out 'aged-{shard}.json'";
 
 const REPLAY_EXAMPLES: &str = "\
 Examples:
   fsage age --profile fsfb --capacity 1G --dry-run --trace fsfb.csv.gz
   fsage replay fsfb.csv.gz /mnt --sample-every 10marks
-  fsage replay fsfb.csv.gz --image big.img --image-size 10G --backend fallocate";
+  fsage replay fsfb.csv.gz --image big.img --image-size 10G --backend fallocate
+  fsage replay recorded.csv /mnt --copies auto --fill 0.8 --churn 10x";
 
 /// Age a filesystem with a seeded workload
 #[derive(clap::Args)]
@@ -61,12 +63,15 @@ impl Args {
 #[derive(clap::Args)]
 #[command(after_help = REPLAY_EXAMPLES)]
 pub struct ReplayArgs {
-    /// A file written by --trace
+    /// A file written by --trace or by fsage record
     #[arg(id = "source", value_name = "TRACE")]
     trace: PathBuf,
 
     /// fsage writes only inside DIR/fsage-data [default: the image fsage.img as root, or else here]
     dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    looping: LoopFlags,
 
     #[command(flatten)]
     run: RunFlags,
@@ -77,7 +82,7 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 pub fn replay(args: ReplayArgs) -> Result<Exit> {
-    start(Request { replay: Some(args.trace), ..Request::default() }, args.dir, args.run)
+    start(args.looping.request(args.trace), args.dir, args.run)
 }
 
 fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Result<Exit> {
@@ -102,9 +107,10 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
     let doubt = flags.mount.check(&target, &terminal)?;
     if request.shard.is_none() && (request.resume || request.materialize) {
         let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
-        flags.output.check(&outputs, age::stored_inputs(&target)?.as_deref().as_slice())?;
+        flags.output.check(&outputs, age::stored_inputs(&target, request.layer.as_ref())?.as_deref().as_slice())?;
     }
     if request.materialize
+        && request.layer.is_none()
         && let Some(exit) = super::twin::materialize(&target, &request, &flags.output, &terminal)?
     {
         return Ok(exit);
@@ -136,7 +142,7 @@ fn exit_for(result: &AgeResult) -> Exit {
 fn next_steps(result: &AgeResult, target: &Target, is_default_place: bool) -> String {
     let program = shell_word(std::env::args_os().next().unwrap_or_else(|| "fsage".into()));
     let (body, place) = (&result.body, target.as_arguments());
-    let shard = body.options.shard.map(|shard| format!(" --shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    let (shard, part) = (body.options.part_flag(), body.options.part());
     let options = target.image().map_or("", |image| image.given_options());
     let place = if options.is_empty() { place } else { format!("{place} --mount-options {}", shell_word(options)) };
     let mut steps: Vec<(&str, String)> = Vec::new();
@@ -148,7 +154,10 @@ fn next_steps(result: &AgeResult, target: &Target, is_default_place: bool) -> St
         if body.files.as_ref().is_some_and(|files| files.count > 0) {
             steps.push((
                 "scan it",
-                format!("frag {}", if is_image { place.clone() } else { shell_word(age::tree_path(target, None)) }),
+                format!(
+                    "frag {}",
+                    if is_image { place.clone() } else { shell_word(age::tree_path(target, part.as_ref())) }
+                ),
             ));
         }
         let directory = target.open().ok();
@@ -159,8 +168,10 @@ fn next_steps(result: &AgeResult, target: &Target, is_default_place: bool) -> St
                 if directory.is_some_and(|directory| Facts::of(directory).image.is_some()) { " --odirect" } else { "" };
             steps.push(("bench it", format!("bench {place} --size {}M{direct}", 1 << power)));
         }
-        if body.stopped == Stopped::Finished && body.options.backend == Backend::Fallocate && !body.materialized {
-            steps.push(("give it real data", format!("age {place} --materialize")));
+        let shares_blocks = [Kind::Clone, Kind::Snapshot].iter().any(|kind| result.latency.contains_key(kind.name()));
+        let lacks_data = body.options.backend == Backend::Fallocate && !body.materialized;
+        if body.stopped == Stopped::Finished && lacks_data && !shares_blocks {
+            steps.push(("give it real data", format!("age {place}{shard} --materialize")));
         }
         if is_default_place || is_image {
             steps.push(("age a real mount", "age /mnt --require-mount --fill 0.8 --churn 100x".to_owned()));

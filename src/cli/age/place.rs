@@ -31,7 +31,7 @@ pub fn choose_default(
     let has_run_here = || Path::new(crate::disk::data_dir::NAME).exists() && !Path::new(DEFAULT_IMAGE).exists();
     if (is_root() || image.recipe.any_given()) && !(continues && has_run_here()) {
         image.image = Some(DEFAULT_IMAGE.into());
-    } else if request.replay.is_none() && !(continues && has_run_here()) {
+    } else if !request.plays_once() && !(continues && has_run_here()) {
         request.capacity.get_or_insert(Recipe::DEFAULT_SIZE);
     }
     Ok(())
@@ -52,7 +52,7 @@ pub fn for_dry_run(
     request: &Request,
     seed: u64,
 ) -> Result<Option<Target>> {
-    let has_budget = request.capacity.is_some() || request.replay.is_some();
+    let has_budget = request.capacity.is_some() || request.plays_once();
     let Some(wanted) = image.wanted(directory)? else {
         let is_needed = directory.is_some() || !has_budget;
         return is_needed.then(|| image.target(directory, Access::ReadOnly, None)).transpose();

@@ -19,6 +19,7 @@ fn headline(result: &AgeResult) -> String {
     let filesystem =
         mount.or(result.env.filesystem.clone()).map(|name| format!(" ({})", printable(&name))).unwrap_or_default();
     let source = match (&options.replay, &options.profile) {
+        (Some(trace), _) if options.looping.is_some() => format!("copies of the trace {}", printable(trace)),
         (Some(trace), _) => format!("the trace {}", printable(trace)),
         (None, profile) => format!("{}, seed {}", printable(profile.as_deref().unwrap_or_default()), options.seed),
     };
@@ -32,7 +33,7 @@ fn headline(result: &AgeResult) -> String {
         Stopped::NoSpace => "out of space",
         Stopped::Error => "stopped by an error",
     };
-    let shard = options.shard.map(|shard| format!(", shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    let shard = options.part_flag().replacen(" --", ", ", 1);
     match options.dry_run {
         true if body.stopped == Stopped::Finished => {
             format!("Plan for {source}{shard}{filesystem}; nothing was written")
@@ -106,6 +107,14 @@ pub fn text(result: &AgeResult) -> String {
         ("churn", format!("{}, {times:.1}x the capacity", format_bytes(body.churn_bytes))),
         ("operations", operations),
     ];
+    let kept = body.kept.unwrap_or_default();
+    if kept.snapshots > 0 {
+        let (count, bytes) = (format_count(kept.snapshots), format_bytes(kept.snapshot_bytes));
+        lines.push(("snapshots", format!("{count}, which hold {bytes} of their own by the plan")));
+    }
+    if kept.allowance_bytes > 0 {
+        lines.push(("allowance", format!("{} for partly overwritten extents", format_bytes(kept.allowance_bytes))));
+    }
     if body.marks > 0 {
         lines.push(("rounds", format_count(body.marks)));
     }

@@ -24,9 +24,12 @@ const SIGNIFICANT_DIGITS: u8 = 3;
 #[strum(serialize_all = "snake_case")]
 pub enum Timed {
     Append,
+    Clone,
     Close,
     Create,
     Delete,
+    DropSnapshot,
+    Fallocate,
     Fdatasync,
     Fiemap,
     Flush,
@@ -44,6 +47,7 @@ pub enum Timed {
     Remount,
     Rename,
     Rmdir,
+    Snapshot,
     Softlink,
     Stat,
     Sync,

@@ -78,7 +78,7 @@ impl Stamp {
     /// Removes the directory's fsage-data if a case of this study made it.
     pub fn clear_directory(&self, directory: &Path) -> Result<()> {
         if self.maker_in(directory)?.is_some_and(|maker| maker != Maker::Stranger) {
-            crate::age::clean(&Target::directory(directory)?)?;
+            crate::age::clean(&Target::directory(directory)?, None)?;
             // Until a commit, the next case would find the space still taken.
             nix::unistd::syncfs(File::open(directory)?).context("cannot sync the filesystem")?;
         }

@@ -9,6 +9,7 @@ use super::rounds::Goal;
 use super::sizes::{MOST_FILES, Scaling};
 use crate::base::keys::Keys;
 use crate::base::units::{KIB, format_count};
+use crate::plan::Need;
 use crate::plan::{
     BLOCK, Budget, Dice, Effect, Findings, Holding, Kind, Ledger, Op, Planner, Seed, Style, Weighted, Workload,
 };
@@ -97,7 +98,12 @@ impl Workload for Spec {
 
     fn style(&self) -> Style {
         let record_size = self.records.high.next_multiple_of(if self.direct { BLOCK } else { 1 });
-        Style { ordered: false, record_size: Some(record_size), direct: self.direct }
+        Style { record_size: Some(record_size), direct: self.direct, ..Style::default() }
+    }
+
+    fn needs(&self) -> Vec<Need> {
+        let weighted = MIX.iter().zip(&self.weights).filter(|&(_, &weight)| weight > 0.0);
+        weighted.map(|(&kind, _)| Need::new(kind, &[&format!("weights.{}=0", kind.name())])).collect()
     }
 }
 
@@ -217,6 +223,10 @@ impl Drift<'_> {
             | Kind::Flush
             | Kind::Sync
             | Kind::Remount
+            | Kind::Fallocate
+            | Kind::Clone
+            | Kind::Snapshot
+            | Kind::DropSnapshot
             | Kind::Mark => anyhow::bail!("{} is not done to a chosen file", kind.name()),
         };
         let growth = self.budget.cost(size).saturating_sub(self.budget.cost(file.size));

@@ -3,7 +3,11 @@
 use super::tree::{replayed, walked};
 use crate::support::{Disk, Scratch, fsage, tool};
 
-const SHORT_RUNS: [&str; 8] = [
+const SHORT_RUNS: [&str; 12] = [
+    "database --churn 1.2x --threads 2",
+    "holes --churn 2x --threads 2",
+    "logs --churn 1x --set sync_appends=50",
+    "logs --churn 1x --set sync_appends=0 --set keep_size=true --backend fallocate --threads 2",
     "fs-drift --churn 2x --threads 3 --set weights.punch=1 --set weights.hardlink=1 --set weights.softlink=1 \
      --set weights.truncate=1 --set fsync_percent=2 --set fdatasync_percent=2",
     "fs-drift --churn 1x --set direct=true --set access=gaussian --set fsync_percent=0 --set fdatasync_percent=0",
@@ -81,6 +85,11 @@ fn a_key_that_cannot_work_is_named() {
         ("git --set copies=many", "or auto"),
         ("git --set revision=main", "needs --repo"),
         ("interleave --set fragment_size=1G", "too small"),
+        ("database --set page=1G", "too small"),
+        ("vm-host --set discard=1", "the limit is 90%"),
+        ("agrawal --set snapshots.every=never", "neither a share"),
+        ("agrawal --set snapshots.keep=2 --materialize", "--backend write"),
+        ("vm-host --simulate fat", "share no blocks"),
     ] {
         fsage("age --dry-run --capacity 1G --profile").words(keys).refused(cause);
     }

@@ -31,7 +31,11 @@ fn decoded(cell: &str) -> Vec<u8> {
 }
 
 pub fn replayed(trace: &Path) -> Tree {
-    let mut tree = Tree::new();
+    replayed_with_snapshots(trace).0
+}
+
+pub fn replayed_with_snapshots(trace: &Path) -> (Tree, BTreeMap<String, Tree>) {
+    let (mut tree, mut snapshots) = (Tree::new(), BTreeMap::new());
     for row in csv::ReaderBuilder::new().comment(Some(b'#')).from_path(trace).unwrap().records() {
         let row = row.unwrap();
         let (path, to) = (decoded(&row[2]), decoded(&row[5]));
@@ -47,6 +51,14 @@ pub fn replayed(trace: &Path) -> Tree {
             "hardlink" => assert!(tree.insert(to, tree[&path].clone()).is_none()),
             "delete" | "rmdir" => assert!(tree.remove(&path).is_some()),
             "append" | "write" | "random_write" => size().set(size().get().max(offset + length)),
+            "fallocate" if to.is_empty() => size().set(size().get().max(offset + length)),
+            "clone" if length == 0 => assert!(tree.insert(to, file(size().get())).is_none()),
+            "snapshot" => {
+                let frozen = |node: &Node| if let Node::File(size) = node { file(size.get()) } else { node.clone() };
+                let copy: Tree = tree.iter().map(|(path, node)| (path.clone(), frozen(node))).collect();
+                assert!(snapshots.insert(row[2].to_owned(), copy).is_none());
+            }
+            "drop_snapshot" => assert!(snapshots.remove(&row[2]).is_some()),
             "truncate" => size().set(length),
             "read" | "random_read" => assert!(offset + length <= size().get()),
             "rename" => {
@@ -56,7 +68,7 @@ pub fn replayed(trace: &Path) -> Tree {
             _ => assert!(path.is_empty() || tree.contains_key(&path)),
         }
     }
-    tree
+    (tree, snapshots)
 }
 
 pub fn walked(root: &Path) -> Tree {
