@@ -75,12 +75,12 @@ impl Workload for Spec {
         if budget.bytes < least {
             return Err(budget.too_small(least));
         }
-        // The log takes a sixteenth of the budget at most, and so does a round.
+        // The log takes a tenth of the budget at most, and a round a sixteenth.
         let (mut scaling, pages) = (Scaling::default(), budget.bytes / 32 / page_cost);
         let commit_pages = scaling.count("pages in a commit", self.commit_pages, pages / self.segments);
         let commits = scaling.count("commits in a round", self.commits, pages / commit_pages);
         let commit = commit_pages * self.page;
-        let segment = scaling.size("log segments", self.segment_size, budget.bytes / 16 / self.segments);
+        let segment = scaling.size("log segments", self.segment_size, budget.bytes / 10 / self.segments);
         Ok(Box::new(Database {
             spec: self,
             budget,

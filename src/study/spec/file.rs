@@ -21,7 +21,7 @@ macro_rules! embed {
 
 /// Each name with its TOML.
 pub const BUILT_IN: &[(&str, &str)] =
-    embed!["countermeasures", "fullness", "conway", "utilisation", "defrag-passes", "streams", "compression"];
+    embed!["countermeasures", "fullness", "conway", "utilisation", "defrag-passes", "streams", "compression", "copy-on-write"];
 
 pub struct Source {
     pub name: String,
