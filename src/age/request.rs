@@ -35,6 +35,7 @@ pub struct Request {
     pub dedupe: Option<f64>,
     pub threads: Option<usize>,
     pub materialize: bool,
+    pub full_sync: bool,
     pub resume: bool,
     pub simulate: Option<Allocator>,
 

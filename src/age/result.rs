@@ -63,6 +63,24 @@ pub struct Kept {
     pub allowance_bytes: u64,
 }
 
+/// What a planned sync was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Commit {
+    Syncfs,
+    Journal,
+    /// From one sitting to another.
+    Mixed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ImageIn {
+    Disk,
+    Memory,
+    Mixed,
+}
+
 /// What a run gathers as it goes, and carries over a resume.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +90,9 @@ pub struct History {
     pub sampling_seconds: f64,
     pub paused_seconds: f64,
     pub checkpoint_seconds: f64,
+    pub commit: Option<Commit>,
+    /// `None` for a directory.
+    pub image_in: Option<ImageIn>,
     pub rounds: Vec<Round>,
     pub samples: Vec<Sample>,
 }

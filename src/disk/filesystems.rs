@@ -31,6 +31,8 @@ pub struct Facts {
     /// What df counts for an extent's metadata, in the tree and again in each snapshot.
     pub extent_overhead: u64,
     pub has_subvolumes: bool,
+    /// How to ask where a directory's own blocks lie.
+    pub maps_directories: Option<DirectoryMap>,
     /// Takes blocks ahead of appends and of writes to shared blocks, and keeps them for minutes.
     pub speculates: bool,
     /// statvfs's block is its allocation unit, and no mere hint.
@@ -55,6 +57,12 @@ pub enum FreeSource {
     Fsmap,
     BtrfsTrees,
     Zdb,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DirectoryMap {
+    Fiemap,
+    Getbmap,
 }
 
 /// How an extent is brought to a chosen address.
@@ -85,6 +93,8 @@ pub struct ImageFacts {
     pub mount_options: &'static str,
     /// The mount option that leaves the journal unread.
     pub no_replay: &'static str,
+    /// A copy that is taken after a sync has no journal to replay.
+    pub is_clean_once_synced: bool,
     /// These copy the metadata of `{image}` to `{hollow}`.
     pub dump: &'static [&'static str],
     pub relabel: &'static str,
@@ -107,6 +117,7 @@ const UNKNOWN: Facts = Facts {
     keeps_extents: false,
     extent_overhead: 32,
     has_subvolumes: false,
+    maps_directories: None,
     speculates: false,
     states_unit: false,
     in_memory: false,
@@ -125,6 +136,7 @@ static KNOWN: &[Facts] = &[
         overheads: Some((31, None)),
         free_space: Some(FreeSource::Fsmap),
         has_attributes: true,
+        maps_directories: Some(DirectoryMap::Fiemap),
         placing: Some(Placing::Swap),
         image: Some(ImageFacts {
             package: "e2fsprogs",
@@ -137,6 +149,7 @@ static KNOWN: &[Facts] = &[
             mkfs_list: Some(("-E", "hash_seed={hash},lazy_itable_init=0,lazy_journal_init=0")),
             mount_options: "",
             no_replay: "norecovery",
+            is_clean_once_synced: false,
             dump: &["e2image -r {image} {hollow}"],
             relabel: "e2label {hollow} {label}",
             dumps_journal: true,
@@ -154,6 +167,7 @@ static KNOWN: &[Facts] = &[
         has_attributes: true,
         frees_late: true,
         speculates: true,
+        maps_directories: Some(DirectoryMap::Getbmap),
         placing: Some(Placing::Groups),
         image: Some(ImageFacts {
             package: "xfsprogs",
@@ -166,6 +180,7 @@ static KNOWN: &[Facts] = &[
             // Images of one seed share a UUID.
             mount_options: "nouuid",
             no_replay: "norecovery",
+            is_clean_once_synced: false,
             // Without -o the names are scrambled.
             dump: &["xfs_metadump -f -o {image} {packed}", "xfs_mdrestore {packed} {hollow}"],
             relabel: "xfs_admin -f -L {label} {hollow}",
@@ -199,6 +214,7 @@ static KNOWN: &[Facts] = &[
             mkfs_list: None,
             mount_options: "",
             no_replay: "rescue=nologreplay",
+            is_clean_once_synced: true,
             dump: &["btrfs-image {image} {packed}", "btrfs-image -r {packed} {hollow}"],
             relabel: "btrfs filesystem label {hollow} {label}",
             dumps_journal: false,

@@ -104,6 +104,13 @@ impl Geometry {
         })
     }
 
+    /// Whether an fsync of a directory commits every change to the metadata. That takes ext4's one journal, with no fast commits.
+    pub fn fsync_commits_all(&self) -> bool {
+        const HAS_JOURNAL: u32 = 0x4;
+        const FAST_COMMIT: u32 = 0x400;
+        matches!(self.details, Some(Details::Ext4(ext4)) if ext4.features[0] & (HAS_JOURNAL | FAST_COMMIT) == HAS_JOURNAL)
+    }
+
     /// For a filesystem of the same kind and of `size` bytes. Groups and the journal are copied only at the same size.
     pub fn mkfs_options(&self, size: u64) -> String {
         let mut words: Vec<String> = Vec::new();

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, FallocateFlags, OFlag, fallocate, openat, renameat};
-use nix::sys::stat::{Mode, mkdirat};
+use nix::sys::stat::{Mode, futimens, mkdirat};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, fdatasync, fsync, ftruncate, linkat, symlinkat, syncfs, unlinkat};
 
 use super::Settings;
@@ -26,6 +27,7 @@ pub struct Lane {
     pub directories: Directories,
     /// The folder of the snapshots, if the plan has any.
     pub snapshots: Option<Arc<OwnedFd>>,
+    pub commits_only: bool,
     pub held: HashMap<Box<[u8]>, OwnedFd>,
     pub recorder: Recorder,
     /// Time spent putting data on the disk, for timing rounds.
@@ -74,6 +76,7 @@ impl Lane {
         Self {
             directories: Directories::new(most_open),
             snapshots: None,
+            commits_only: false,
             held: HashMap::new(),
             recorder,
             write_nanos: 0,
@@ -128,6 +131,10 @@ impl Lane {
             }
             Kind::Softlink => symlinkat(path::link_text(op.path, op.to).as_slice(), &parent, name),
             Kind::Readdir => walk::list(walk::open_directory(self.directories.get(op.path)?, c".")?).map(drop),
+            // A change to the directory puts it in the running transaction.
+            Kind::Sync if self.commits_only => {
+                futimens(&parent, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW).and_then(|()| fsync(&parent))
+            }
             Kind::Sync => syncfs(&parent),
             Kind::Open => {
                 let file = walk::open_inside(&parent, name, self.file_flags | OFlag::O_RDWR)?;

@@ -98,6 +98,11 @@ impl Executor {
         reopenings.try_for_each(|op| self.pool.own_lane().call(&op).map_err(|errno| Failure::new(&op, errno)))
     }
 
+    /// Makes each sync a commit of the journal alone, which frees the same blocks and writes far less.
+    pub fn commit_only_the_journal(&mut self) {
+        self.pool.own_lane().commits_only = true;
+    }
+
     pub fn keep_snapshots_in(&mut self, folder: Option<Arc<OwnedFd>>) {
         self.pool.own_lane().snapshots = folder;
     }

@@ -54,10 +54,11 @@ fn blocks_are_counted_as_one_by_one_on_both_kinds_of_filesystem() {
             let op = |kind| Op::new(kind, name.as_bytes()).range(start * BLOCK, length * BLOCK);
             let whole = |kind| Op::new(kind, name.as_bytes());
             let (has_other, choice) = (other != name && naive.files.contains_key(&other), dice.below(12));
-            if !naive.files.contains_key(&name) && has_other {
+            let is_new = !naive.files.contains_key(&name);
+            if is_new && has_other {
                 ledger.apply(Op::new(Kind::Clone, other.as_bytes()).to(name.as_bytes())).unwrap();
                 naive.files.insert(name, naive.files[&other].clone());
-            } else if !naive.files.contains_key(&name) {
+            } else if is_new {
                 ledger.create(name.as_bytes(), 0).unwrap();
                 ledger.apply(whole(Kind::Truncate).range(0, 32 * BLOCK)).unwrap();
                 naive.files.insert(name, File::new());

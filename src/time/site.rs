@@ -103,7 +103,9 @@ impl Site {
             Kind::Image { source, copy, has_holes_to_fill, .. } => {
                 // The lock is held only this long, so that an image can be timed against itself.
                 image::lock(source, &show(&self.path))?;
-                let restored = copy::restore(&copy.file, source, std::mem::take(has_holes_to_fill));
+                let restored = image::mirror(&copy.file, source, std::mem::take(has_holes_to_fill), || {
+                    Ok(crate::base::interrupt::check()?)
+                });
                 source.unlock()?;
                 restored.context("cannot copy the image")?;
                 copy.path.clone()

@@ -189,3 +189,17 @@ fn the_digests_never_change() {
     ];
     assert_eq!(digests, golden);
 }
+
+#[test]
+fn nor_do_those_of_the_plans_that_count_blocks() {
+    let btrfs = Sharing { extent_overhead: 500, keeps_extents: true, moves_overwrites: true };
+    let mut digests = Vec::new();
+    for (name, assignments) in SHARING[..4].iter().chain(&SHARING[13..14]) {
+        for sharing in [None, Some(btrfs)] {
+            let workload = workload(name, assignments);
+            let schedule = schedule(&*workload, Budget { sharing, ..measured(32 * MIB, 0.9) }, 7, Some(3)).unwrap();
+            digests.push(format!("{name} {}", &check(&*workload, &schedule, |_, _| {}).unwrap().digest[..12]));
+        }
+    }
+    assert_eq!(digests, ["GOLDEN"]);
+}

@@ -116,6 +116,17 @@ impl Draft {
         })
     }
 
+    /// Whether the run writes only metadata, has syncs to gain on, and lets nothing time the image or look at its file.
+    pub fn suits_memory(&self, request: &Request) -> bool {
+        let writes = self.options.backend == Backend::Write || request.materialize || self.workload.shares_blocks();
+        let syncs = self.sync_every.0.is_some() || self.workload.has(Kind::Sync);
+        let is_watched = request.trim
+            || !request.sample_bench.is_empty()
+            || request.on_sample.is_some()
+            || request.pause_file.is_some();
+        syncs && !writes && !is_watched && !request.full_sync
+    }
+
     fn terms(&self) -> Terms {
         let Options { shard, seed, fill, capacity, profile_keys, .. } = self.options.clone();
         Terms { count: shard.map_or(1, |shard| shard.count), seed, fill: fill.unwrap_or(1.0), capacity, profile_keys }
@@ -180,8 +191,7 @@ pub fn churn_of(job: &Job, amount: Amount) -> u64 {
     }
 }
 
-pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
-    let mut draft = Draft::new(request)?;
+pub fn prepare(request: &Request, mut draft: Draft, target: &Target, console: &dyn Console) -> Result<Prepared> {
     refuse_other_runs(target, request)?;
     let space = Space::of(target.open()?)?;
     if space.read_only {

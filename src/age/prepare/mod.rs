@@ -36,7 +36,8 @@ impl Prepared {
     }
 }
 
-pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Result<Prepared> {
+/// `draft` is the request's, if that has been read already.
+pub fn prepare(request: &Request, draft: Option<Draft>, target: &Target, console: &dyn Console) -> Result<Prepared> {
     let (name, place) = (show(target.name()), target.as_arguments());
     let afresh = match &request.layer {
         Some(layer) => format!(" --layer {layer}"),
@@ -48,7 +49,7 @@ pub fn prepare(request: &Request, target: &Target, console: &dyn Console) -> Res
         None if request.resume => {
             refuse!("{name} holds no run to resume. A sharded one needs its --shard, and a layer its --layer")
         }
-        None => fresh::prepare(request, target, console),
+        None => fresh::prepare(request, draft.map_or_else(|| Draft::new(request), Ok)?, target, console),
         Some((site, checkpoint)) if request.resume || (request.materialize && checkpoint.finished) => {
             resume::prepare(request, target, site, checkpoint, console)
         }

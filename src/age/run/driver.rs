@@ -8,9 +8,10 @@ use anyhow::{Context as _, Result};
 use super::Context;
 use crate::age::site::Site;
 use crate::age::state::Checkpoint;
+use crate::disk::geometry::Geometry;
 use crate::disk::target::Target;
 use crate::exec::{Executor, Failure};
-use crate::plan::{Digest, Kind, Op, Tally, Workload};
+use crate::plan::{Backend, Digest, Kind, Op, Tally, Workload};
 use crate::result::latency::{Recorder, Timed};
 use crate::trace;
 
@@ -33,6 +34,7 @@ pub struct Driver<'a> {
     last_kind: Option<Kind>,
     /// When the last sync that succeeded began, in Unix seconds.
     pub synced_at: i64,
+    pub commits_only: bool,
 }
 
 fn now() -> i64 {
@@ -48,10 +50,19 @@ impl<'a> Driver<'a> {
         log: &Recorder,
     ) -> Result<Self> {
         let (job, trace, style) = (&checkpoint.job, context.request.trace.as_deref(), workload.style());
+        let mut executor = Executor::new(&job.executor_settings(style, checkpoint.tally.ops), log)?;
+        // A commit does not flush data.
+        let commits_only = job.options.backend == Backend::Fallocate
+            && !context.request.full_sync
+            && Geometry::of(&context.target.open()?)?.fsync_commits_all();
+        if commits_only {
+            executor.commit_only_the_journal();
+        }
         Ok(Self {
             target: context.target,
             site: Some(site),
-            executor: Executor::new(&job.executor_settings(style, checkpoint.tally.ops), log)?,
+            executor,
+            commits_only,
             trace: trace
                 .map(|path| trace::Writer::create(path, &job.origin(style), workload.trace_version()))
                 .transpose()?,

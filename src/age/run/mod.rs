@@ -29,6 +29,8 @@ use sampling::Sampler;
 /// Checkpoints take at most about half a percent of the run.
 const CHECKPOINT_SPACING: u32 = 200;
 const FIRST_CHECKPOINT: Duration = Duration::from_millis(50);
+/// An image in memory goes to its file this often, so that a power cut costs under a minute.
+const STORE_GAP: Duration = Duration::from_secs(40);
 
 /// What every part of a run may read, and none changes.
 #[derive(Clone, Copy)]
@@ -46,6 +48,8 @@ struct Run<'a> {
     pace: Pace<'a>,
     sampler: Sampler<'a>,
     checkpoints: Throttle,
+    /// When an image in memory is next due to be stored.
+    next_store: Option<Instant>,
     /// Why the run stopped, if something went wrong.
     failure: Option<anyhow::Error>,
 }
@@ -58,8 +62,12 @@ pub fn run(
     console: &dyn Console,
 ) -> Result<AgeResult> {
     let Prepared { site, checkpoint, workload, preview } = prepared;
-    let (context, schedule, env) =
+    let (context, schedule, mut env) =
         (Context { request, target, console, preview }, checkpoint.job.schedule(), Env::of(&site.tree));
+    let in_memory = target.image().filter(|image| image.is_in_memory());
+    if let Some(image) = in_memory {
+        env.mkfs_options = crate::disk::image::mkfs_options(image.file());
+    }
     let mut run = Run {
         context,
         // The executor's threads start before the sampler pins this one.
@@ -68,11 +76,16 @@ pub fn run(
         record: Record::new(context, env, checkpoint, latencies)?,
         pace: Pace::new(context),
         checkpoints: Throttle::new(CHECKPOINT_SPACING, FIRST_CHECKPOINT),
+        next_store: in_memory.map(|_| Instant::now()),
         failure: None,
     };
     let planned = schedule.run(&*workload, &mut run)?;
     let advice = run.pace.churn_advice(run.driver.tally(), &run.record);
-    Ok(ending::end(context, run.driver, run.record, run.sampler, run.failure, planned, advice))
+    let mut result = ending::end(context, run.driver, run.record, run.sampler, run.failure, planned, advice);
+    if let Some(Err(error)) = in_memory.map(|image| image.store_for_good()) {
+        (result.body.stopped, result.body.error) = (Stopped::Error, Some(format!("{error:#}")));
+    }
+    Ok(result)
 }
 
 impl Sink for Run<'_> {
@@ -125,7 +138,23 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// It comes before the first operation or after a planned sync, where a commit frees nothing.
+    fn store_if_due(&mut self) -> Result<()> {
+        let is_synced = self.driver.last_kind().is_none_or(|kind| kind == Kind::Sync);
+        let is_due = is_synced && self.next_store.is_some_and(|due| Instant::now() >= due);
+        let Some(image) = self.context.target.image().filter(|_| is_due) else { return Ok(()) };
+        let start = Instant::now();
+        self.record.save(&mut self.driver)?;
+        self.driver.sync()?;
+        if image.store()? {
+            self.next_store = Some(Instant::now() + STORE_GAP);
+        }
+        self.record.clock.checkpointing += start.elapsed();
+        Ok(())
+    }
+
     fn between_operations(&mut self) -> Result<Option<Stopped>> {
+        self.store_if_due()?;
         let Self { context, driver, record, .. } = self;
         if crate::base::interrupt::requested() {
             return Ok(Some(Stopped::Interrupted));

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Context;
 use super::clock::Clock;
 use super::driver::Driver;
-use crate::age::result::{AgeBody, AgeResult, History, Stopped};
+use crate::age::result::{AgeBody, AgeResult, Commit, History, ImageIn, Stopped};
 use crate::age::state::{Checkpoint, OpenRound};
 use crate::age::watch::Round;
 use crate::base::text::encode_path;
@@ -55,6 +55,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn begin(&mut self, driver: &mut Driver<'_>) -> Result<()> {
+        self.note_syncs(driver);
         if self.resumed_at.ops > 0 {
             // The state must not go on saying "stopped" or "materialized" once the tree moves.
             (self.checkpoint.stopped, self.checkpoint.materialized) = (Stopped::Running, false);
@@ -63,6 +64,22 @@ impl<'a> Record<'a> {
         }
         (self.is_aging, self.clock) = (true, Clock::start());
         Ok(())
+    }
+
+    /// The latencies of all sittings are added up, so the result must say if those differed.
+    fn note_syncs(&mut self, driver: &Driver<'_>) {
+        fn joined<T: PartialEq>(before: Option<T>, now: T, mixed: T) -> T {
+            if before.is_none_or(|before| before == now) { now } else { mixed }
+        }
+        let (history, is_resumed) = (&mut self.checkpoint.history, self.resumed_at.ops > 0);
+        // A state that does not say is of a run that knew no other way.
+        let commit = if driver.commits_only { Commit::Journal } else { Commit::Syncfs };
+        history.commit =
+            Some(joined(is_resumed.then(|| history.commit.unwrap_or(Commit::Syncfs)), commit, Commit::Mixed));
+        let before = is_resumed.then(|| history.image_in.unwrap_or(ImageIn::Disk));
+        let place =
+            self.context.target.image().map(|image| if image.is_in_memory() { ImageIn::Memory } else { ImageIn::Disk });
+        history.image_in = place.map(|place| joined(before, place, ImageIn::Mixed));
     }
 
     /// What follows is not aging. Returns whether this sitting did any.
@@ -128,7 +145,8 @@ impl<'a> Record<'a> {
 
     pub fn save(&mut self, driver: &mut Driver<'_>) -> Result<()> {
         self.update(driver);
-        driver.site()?.state.save(&self.checkpoint)
+        driver.site()?.state.save(&self.checkpoint)?;
+        if driver.commits_only { driver.site()?.state.start_writeback() } else { Ok(()) }
     }
 
     /// The result as of the last `update`.

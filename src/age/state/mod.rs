@@ -164,6 +164,11 @@ impl StateFile {
         Ok(())
     }
 
+    /// Lets a commit of the journal do in place of that sync.
+    pub fn start_writeback(&self) -> Result<()> {
+        crate::sys::file::start_writeback(&self.file).with_context(|| format!("cannot write {}", self.name))
+    }
+
     pub fn flush(&self) -> Result<()> {
         self.file.sync_data().with_context(|| format!("cannot flush {}", self.name))
     }

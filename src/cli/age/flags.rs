@@ -140,6 +140,10 @@ pub struct RunFlags {
     #[arg(long)]
     materialize: bool,
 
+    /// Make each sync a syncfs, and keep a new image on its disk throughout: slower, with the same layout
+    #[arg(long, conflicts_with = "dry_run")]
+    full_sync: bool,
+
     /// Threads; the digest and the tree are the same with any number [default: 1]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS as u64))]
     threads: Option<usize>,
@@ -249,6 +253,7 @@ impl RunFlags {
             dedupe: self.dedupe,
             threads: self.threads,
             materialize: self.materialize,
+            full_sync: self.full_sync,
             resume: self.resume,
             simulate: self.simulate,
             ops: self.ops,

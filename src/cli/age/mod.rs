@@ -103,7 +103,13 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
         return Ok(exit_for(&result));
     }
 
-    let target = flags.image.target(directory.as_deref(), Access::ReadWrite, (!request.resume).then_some(seed))?;
+    let (target, draft) = match flags.image.wanted(directory.as_deref())? {
+        Some(image) if image.is_to_be_made() && !request.resume => {
+            let draft = age::Draft::new(&request)?;
+            (Target::Image(image.make(Access::ReadWrite, seed, draft.suits_memory(&request))?), Some(draft))
+        }
+        _ => (flags.image.target(directory.as_deref(), Access::ReadWrite, None)?, None),
+    };
     let doubt = flags.mount.check(&target, &terminal)?;
     if request.shard.is_none() && (request.resume || request.materialize) {
         let outputs = [flags.latency.output(), ("--trace", request.trace.as_deref())];
@@ -115,7 +121,7 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
     {
         return Ok(exit);
     }
-    let prepared = age::prepare(&request, &target, &terminal).inspect_err(|_| target.undo_creation())?;
+    let prepared = age::prepare(&request, draft, &target, &terminal).inspect_err(|_| target.undo_creation())?;
     flags.latency.continues = prepared.is_resumed();
     let mut result = flags.latency.record(|recorder| age::run(prepared, &request, &target, recorder, &terminal))?;
     if directory.is_some() {

@@ -31,7 +31,7 @@ pub fn choose_default(
     let has_run_here = || Path::new(crate::disk::data_dir::NAME).exists() && !Path::new(DEFAULT_IMAGE).exists();
     if (is_root() || image.recipe.any_given()) && !(continues && has_run_here()) {
         image.image = Some(DEFAULT_IMAGE.into());
-    } else if !request.plays_once() && !(continues && has_run_here()) {
+    } else if !(request.plays_once() || (continues && has_run_here())) {
         request.capacity.get_or_insert(Recipe::DEFAULT_SIZE);
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use itertools::Itertools;
 
-use crate::age::{AgeBody, AgeResult, Stopped};
+use crate::age::{AgeBody, AgeResult, Commit, ImageIn, Stopped};
 use crate::base::text::{csv_text, printable};
 use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::cli::table::{csv, csv_cell, latency_table};
@@ -107,6 +107,19 @@ pub fn text(result: &AgeResult) -> String {
         ("churn", format!("{}, {times:.1}x the capacity", format_bytes(body.churn_bytes))),
         ("operations", operations),
     ];
+    let commit = match body.history.commit {
+        Some(Commit::Journal) => Some("commits of the journal"),
+        Some(Commit::Mixed) => Some("in part commits of the journal"),
+        Some(Commit::Syncfs) | None => None,
+    };
+    let place = match body.history.image_in {
+        Some(ImageIn::Memory) => Some("with the image in memory"),
+        Some(ImageIn::Mixed) => Some("in part with the image in memory"),
+        Some(ImageIn::Disk) | None => None,
+    };
+    if commit.or(place).is_some() && result.latency.contains_key("sync") {
+        lines.push(("syncs", format!("{} (--full-sync times the disk's)", commit.into_iter().chain(place).join(", "))));
+    }
     let kept = body.kept.unwrap_or_default();
     if kept.snapshots > 0 {
         let (count, bytes) = (format_count(kept.snapshots), format_bytes(kept.snapshot_bytes));

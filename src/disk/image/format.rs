@@ -1,16 +1,20 @@
 //! mkfs, with everything that would differ between runs pinned down.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use sha2::{Digest, Sha256};
 
 use super::UUID_PREFIX;
 use crate::base::draft::Draft;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
-use crate::base::units::{GIB, format_bytes};
+use crate::base::units::{GIB, MIB, format_bytes};
 use crate::disk::filesystems::Filesystem;
+use crate::sys::file::{next_data, next_hole};
 use crate::sys::programs;
 
 /// On the image file, and not in it, where it could move a block.
@@ -61,7 +65,7 @@ impl Recipe {
             }
             outcome => outcome,
         }?;
-        if !super::identify(&std::fs::File::open(path)?).is_some_and(|identity| identity.made_by_fsage) {
+        if !super::identify(&File::open(path)?).is_some_and(|identity| identity.made_by_fsage) {
             refuse!("--mkfs-options must make a filesystem and leave its UUID alone, by which fsage knows its own");
         }
         Ok(())
@@ -96,7 +100,7 @@ pub fn mkfs_options(image: &Path) -> Option<String> {
     String::from_utf8(crate::sys::file::xattr(image, MKFS_ATTRIBUTE)?).ok()
 }
 
-fn keep_mkfs_options(image: &Path, options: &str) {
+pub(super) fn keep_mkfs_options(image: &Path, options: &str) {
     let _ = crate::sys::file::set_xattr(image, MKFS_ATTRIBUTE, options.as_bytes());
 }
 
@@ -108,6 +112,37 @@ pub fn copy(from: &Path, to: &Path, keep_holes: bool) -> Result<()> {
         keep_mkfs_options(to, &options);
     }
     Ok(())
+}
+
+/// Makes `copy` the same as `source`, by writing what differs, and its holes too if `fills_holes`. It ends early if
+/// `go_on` fails. Returns whether it wrote anything.
+pub fn mirror(copy: &File, source: &File, fills_holes: bool, go_on: fn() -> Result<()>) -> Result<bool> {
+    let size = source.metadata()?.len();
+    copy.set_len(size)?;
+    let (mut wanted, mut found) = (vec![0; MIB as usize], vec![0; MIB as usize]);
+    let (mut offset, mut has_written) = (0, false);
+    while offset < size {
+        go_on()?;
+        let mut end = size;
+        if !fills_holes {
+            let Some(data) = [next_data(source, offset)?, next_data(copy, offset)?].into_iter().flatten().min() else {
+                break;
+            };
+            (offset, end) = (data, next_hole(source, data)?.max(next_hole(copy, data)?).clamp(data + 1, size));
+        }
+        let length = (end - offset).min(MIB) as usize;
+        let (wanted, found) = (&mut wanted[..length], &mut found[..length]);
+        source.read_exact_at(wanted, offset)?;
+        if fills_holes || copy.read_exact_at(found, offset).is_err() || wanted != found {
+            copy.write_all_at(wanted, offset)?;
+            has_written = true;
+        }
+        offset += length as u64;
+    }
+    // The loop device's direct I/O would otherwise wait for these pages.
+    copy.sync_all()?;
+    let _ = posix_fadvise(copy, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    Ok(has_written)
 }
 
 /// Makes a new file, which appears under its name only once `fill` has made it whole.

@@ -5,6 +5,7 @@ mod contents;
 mod device;
 mod dump;
 mod format;
+mod memory;
 mod metadata;
 mod mount;
 mod wanted;
@@ -17,7 +18,7 @@ use clap::ValueEnum;
 
 use super::filesystems::Filesystem;
 pub use device::{Device, is_device};
-pub use format::{Recipe, copy, create, mkfs_options};
+pub use format::{Recipe, copy, create, mirror, mkfs_options};
 pub use metadata::{restore, restore_onto, save};
 pub use mount::{Access, Mounted, is_own_mount_point, lock};
 pub use wanted::{Wanted, WantedRecipe};

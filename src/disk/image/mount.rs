@@ -15,6 +15,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use super::device::loop_backings;
+use super::memory::Memory;
 use super::{Device, identify, is_device};
 use crate::base::interrupt;
 use crate::base::text::show;
@@ -44,6 +45,7 @@ pub struct Mounted {
     given_options: String,
     /// `None` when `file` is a block device that is mounted directly.
     loop_device: Option<LoopDevice>,
+    memory: Option<Memory>,
     /// The file was made for this mount.
     pub is_new: bool,
 }
@@ -53,6 +55,42 @@ impl Mounted {
     /// afterwards, see the mount. `options` is as for `mount -o`.
     pub fn new(file: &Path, access: Access, options: &str) -> Result<Self> {
         Self::known_as(file, file, access, options)
+    }
+
+    /// Nothing reaches `file` but by [`Self::store`] and [`Self::store_for_good`].
+    pub fn in_memory(file: &Path, options: &str) -> Result<Self> {
+        let memory = Memory::load(file)?;
+        let mut mounted = Self::known_as(file, &memory.path(), Access::ReadWrite, options)?;
+        mounted.memory = Some(memory);
+        Ok(mounted)
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
+    /// Brings the file up to date with an image in memory, which has just been synced.
+    pub fn store(&self) -> Result<bool> {
+        // Only a mount for writing replays the journal, and `verify` and `frag` do not make one.
+        self.store_after(|copy| match self.filesystem.image.is_clean_once_synced {
+            true => Ok(()),
+            false => Self::known_as(&self.file, copy, Access::ReadWrite, &self.given_options).map(drop),
+        })
+    }
+
+    /// The same at the end, when no file on it is open.
+    pub fn store_for_good(&self) -> Result<()> {
+        if self.is_in_memory() {
+            self.unmounted(|| self.store_after(|_| Ok(())))?;
+        }
+        Ok(())
+    }
+
+    fn store_after(&self, clean: impl FnOnce(&Path) -> Result<()>) -> Result<bool> {
+        let stored = self.memory.as_ref().map_or(Ok(true), |memory| memory.store(&self.file, clean));
+        stored.with_context(|| {
+            format!("cannot write {} from memory, so it stays as it was last written", show(&self.file))
+        })
     }
 
     /// Mounts `source` under the name of `file`.
@@ -88,6 +126,10 @@ impl Mounted {
             None
         } else {
             lock(&backing, &name)?;
+            // A run in memory replaces the file, and lets go of the old one.
+            if source.metadata()?.ino() != backing.metadata()?.ino() {
+                return Self::known_as(file, source, access, options);
+            }
             let attached = LoopDevice::attach(&backing, read_only, loop_block_size(&backing, filesystem));
             Some(attached.with_context(|| format!("cannot attach {name} to a loop device"))?)
         };
@@ -103,6 +145,7 @@ impl Mounted {
             options: options.join(","),
             given_options,
             loop_device,
+            memory: None,
             is_new: false,
         };
         mounted.attach()?;
@@ -131,8 +174,13 @@ impl Mounted {
 
     /// Empties every cache of the filesystem. No file on it may be open.
     pub fn remount(&self) -> Result<()> {
+        self.unmounted(|| Ok(()))
+    }
+
+    fn unmounted<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         umount(&self.point).with_context(|| format!("cannot unmount {}", show(&self.file)))?;
-        self.attach()
+        let outcome = work();
+        self.attach().and(outcome)
     }
 
     pub fn path(&self) -> &Path {

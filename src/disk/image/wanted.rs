@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::memory::Memory;
 use super::{Access, Mounted, Recipe, copy, create, identify};
 use crate::base::draft::Draft;
 use crate::base::error::Exit;
@@ -56,17 +57,28 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    pub fn is_to_be_made(&self) -> bool {
+        self.file.symlink_metadata().is_err() && crate::sys::is_root()
+    }
+
+    /// Makes the image and mounts it, with its blocks in memory if that is wanted and there is room.
+    pub fn make(&self, access: Access, seed: u64, in_memory: bool) -> Result<Mounted> {
+        let recipe = self.recipe.with_seed(seed);
+        create(&self.file, &recipe)?;
+        let mounted = if in_memory && Memory::has_room_for(recipe.size) {
+            Mounted::in_memory(&self.file, &self.mount_options)
+        } else {
+            Mounted::new(&self.file, access, &self.mount_options)
+        };
+        let mut mounted = mounted.inspect_err(|_| _ = std::fs::remove_file(&self.file))?;
+        mounted.is_new = true;
+        Ok(mounted)
+    }
+
     /// Given `create_with_seed`, an image that does not exist is made.
     pub fn mount(&self, access: Access, create_with_seed: Option<u64>) -> Result<Mounted> {
-        if let Some(seed) = create_with_seed
-            && self.file.symlink_metadata().is_err()
-            && crate::sys::is_root()
-        {
-            create(&self.file, &self.recipe.with_seed(seed))?;
-            let mounted = Mounted::new(&self.file, access, &self.mount_options);
-            let mut mounted = mounted.inspect_err(|_| _ = std::fs::remove_file(&self.file))?;
-            mounted.is_new = true;
-            return Ok(mounted);
+        if let Some(seed) = create_with_seed.filter(|_| self.is_to_be_made()) {
+            return self.make(access, seed, false);
         }
         let mounted = Mounted::new(&self.file, access, &self.mount_options)?;
         self.recipe.check_against(&mounted)?;

@@ -20,8 +20,16 @@ macro_rules! embed {
 }
 
 /// Each name with its TOML.
-pub const BUILT_IN: &[(&str, &str)] =
-    embed!["countermeasures", "fullness", "conway", "utilisation", "defrag-passes", "streams", "compression", "copy-on-write"];
+pub const BUILT_IN: &[(&str, &str)] = embed![
+    "countermeasures",
+    "fullness",
+    "conway",
+    "utilisation",
+    "defrag-passes",
+    "streams",
+    "compression",
+    "copy-on-write"
+];
 
 pub struct Source {
     pub name: String,

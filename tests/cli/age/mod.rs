@@ -6,6 +6,7 @@ mod faults;
 mod formats;
 mod images;
 mod lost_data;
+mod memory;
 mod outcome;
 mod profiles;
 mod replay;

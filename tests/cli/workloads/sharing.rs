@@ -198,3 +198,31 @@ fn a_trace_has_version_2_only_if_it_needs_it_and_its_faults_name_their_line() {
         assert!(refusal.contains("line 4") && refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn snapshots_that_lack_room_are_dropped_early_and_that_is_said() {
+    let aged = fsage("age --dry-run --capacity 16M --profile vm-host --set snapshots.share=2%").json();
+    assert!(warning_codes(&aged).contains(&"snapshots_dropped_early") && aged["kept"]["snapshots"].as_u64() < Some(10));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_btrfs_that_keeps_more_than_was_planned_stops_the_run_which_resumes_once_there_is_room() {
+    let disk = Disk::new("btrfs", 128);
+    let ballast = disk.join("ballast");
+    tool("fallocate -l 35M").arg(&ballast).ok();
+    // A plan for any filesystem has no allowance.
+    let flags = "age --yes --profile database --capacity 18M --fill 0.9 --churn 3x --sync-every 25% --set growth=0 --set hot.share=1";
+    let stopped = fsage(flags).arg(disk.path()).words("--format json").exits(1).json();
+    assert!(
+        stopped["stopped"] == "no_space" && stopped["error"].to_string().contains("copy-on-write keeps"),
+        "{}",
+        stopped["error"]
+    );
+    std::fs::remove_file(ballast).unwrap();
+    assert_eq!(
+        fsage("age --resume").arg(disk.path()).json()["digest"],
+        fsage(flags).words("--dry-run").json()["digest"]
+    );
+    fsage("verify --data").arg(disk.path()).ok();
+}
