@@ -47,6 +47,13 @@ impl OutputArgs {
         super::outputs::check_all(&outputs, inputs)
     }
 
+    pub fn save<Body: Serialize>(&self, result: &mut RunResult<Body>) -> Result<()> {
+        if self.label.is_some() {
+            result.label.clone_from(&self.label);
+        }
+        self.out.as_deref().map_or(Ok(()), |path| result.save(path))
+    }
+
     /// Labels, saves and prints `result`. Warnings end the text form, and go to stderr with the others.
     pub fn emit<Body: Serialize>(
         &self,
@@ -54,11 +61,8 @@ impl OutputArgs {
         text: impl FnOnce(&RunResult<Body>) -> String,
         csv: impl FnOnce(&RunResult<Body>) -> Result<String>,
     ) -> Result<()> {
-        if self.label.is_some() {
-            result.label.clone_from(&self.label);
-        }
         // A result that cannot be saved is still printed.
-        let saved = self.out.as_deref().map_or(Ok(()), |path| result.save(path));
+        let saved = self.save(result);
         let warnings = warning_lines(&result.warnings);
         match self.format {
             Format::Text if warnings.is_empty() => print(&harmless(&text(result)))?,

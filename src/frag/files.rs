@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::{Bucket, SizeHistogram, ratio};
 use super::layout::{Layout, State, Steps};
+use super::usage::{Algorithm, Usage};
 use crate::base::units::{GIB, KIB, MIB};
+use crate::disk::filesystems::Facts;
 
 /// The largest file of each size class. One more class holds the rest.
 const CLASS_LIMITS: [u64; 7] = [4 * KIB, 16 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, 4 * GIB];
 
-/// All but the last four counts describe the files that have a layout.
+/// Down to `shared`, it describes the files that have a layout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileSummary {
@@ -42,6 +44,16 @@ pub struct FileSummary {
     pub pending: u64,
     /// Allocated past the ends of files, and in no other figure.
     pub reserved_bytes: u64,
+    /// Compressed files whose fragments are only a lower bound.
+    pub bounded: u64,
+    /// What each file has in extents that another file or a snapshot has too, and in the rest.
+    pub shared_bytes: u64,
+    pub exclusive_bytes: u64,
+    /// Each extent once, whole, and as it is stored.
+    pub disk_bytes: Option<u64>,
+    /// The part of those that none of the files reaches.
+    pub pinned_bytes: Option<u64>,
+    pub algorithms: Vec<Algorithm>,
     pub fragment_counts: Vec<FragmentCount>,
     pub fragment_sizes: Vec<Bucket>,
     pub size_classes: Vec<SizeClass>,
@@ -72,9 +84,9 @@ impl FileSummary {
         ratio(self.fragmented_bytes, self.bytes)
     }
 
-    /// Compressed files have no known layout, and a read of the few others says nothing of the whole tree.
-    pub fn is_mostly_compressed(&self) -> bool {
-        self.compressed_bytes > self.bytes
+    /// Where compressed files lie is then unknown, and a read of the few others says nothing of the whole tree.
+    pub fn is_mostly_bounded(&self) -> bool {
+        self.bounded > 0 && self.compressed_bytes > self.bytes / 2
     }
 
     /// Files by fragments in the groups 1, 2, 3-4, 5-8 and so on, up to the last that has any.
@@ -104,10 +116,14 @@ pub struct FileTally {
     fragment_sizes: SizeHistogram,
     classes: [(SizeClass, Steps); CLASS_LIMITS.len() + 1],
     excess_fragments: u64,
+    keeps_extents: bool,
+    usage: Usage,
+    /// Files whose extents are known only from FIEMAP.
+    unstored: u64,
 }
 
 impl FileTally {
-    pub fn new(block_size: u64) -> Self {
+    pub fn new(block_size: u64, facts: &Facts) -> Self {
         let class = |index: usize| SizeClass {
             min_bytes: index.checked_sub(1).map_or(0, |below| CLASS_LIMITS[below] + 1),
             max_bytes: CLASS_LIMITS.get(index).copied(),
@@ -120,16 +136,23 @@ impl FileTally {
             fragment_sizes: SizeHistogram::default(),
             classes: std::array::from_fn(|index| (class(index), Steps::default())),
             excess_fragments: 0,
+            keeps_extents: facts.keeps_extents,
+            usage: Usage::default(),
+            unstored: 0,
         }
     }
 
     pub fn add(&mut self, size: u64, layout: &Layout) {
         self.summary.reserved_bytes = self.summary.reserved_bytes.saturating_add(layout.reserved);
+        self.usage.add(layout.stored.iter().flatten());
+        self.unstored += u64::from(layout.stored.is_none() && ![State::Pending, State::Empty].contains(&layout.state));
         match layout.state {
             State::Mapped => self.add_mapped(size, layout),
             State::Empty => self.summary.empty += 1,
             State::Inline => self.summary.inline += 1,
             State::Compressed => {
+                self.add_mapped(size, layout);
+                self.summary.bounded += u64::from(layout.is_bounded);
                 self.summary.compressed += 1;
                 self.summary.compressed_bytes = self.summary.compressed_bytes.saturating_add(size);
             }
@@ -142,7 +165,9 @@ impl FileTally {
         *self.by_fragments.entry(fragments).or_default() += 1;
         layout.fragment_sizes().for_each(|length| self.fragment_sizes.add(length, 1));
         self.summary.unwritten += u64::from(layout.unwritten);
-        self.summary.shared += u64::from(layout.shared);
+        self.summary.shared += u64::from(layout.shared > 0);
+        self.summary.shared_bytes = self.summary.shared_bytes.saturating_add(layout.shared);
+        self.summary.exclusive_bytes = self.summary.exclusive_bytes.saturating_add(layout.exclusive);
         if fragments > 1 {
             self.summary.fragmented_bytes = self.summary.fragmented_bytes.saturating_add(bytes);
             // e4defrag allows a file one extent for each flex group that it fills: 16 groups of one bitmap block.
@@ -169,7 +194,19 @@ impl FileTally {
         self.classes.iter().for_each(|(_, class_steps)| steps.add(*class_steps));
         let e4defrag_score = ratio(self.excess_fragments, bytes.div_ceil(self.block_size)).map(e4defrag_score);
         let used_classes = self.classes.iter().filter(|(class, _)| class.count > 0);
+        let (mut algorithms, summary) = (Vec::new(), &self.summary);
+        let (disk_bytes, pinned_bytes) = if !self.keeps_extents {
+            ((summary.shared + summary.compressed == 0).then(|| bytes.saturating_add(summary.reserved_bytes)), Some(0))
+        } else if self.unstored == 0 {
+            algorithms = self.usage.algorithms();
+            (Some(algorithms.iter().map(|one| one.disk_bytes).sum()), Some(self.usage.pinned_bytes()))
+        } else {
+            (None, None)
+        };
         FileSummary {
+            disk_bytes,
+            pinned_bytes,
+            algorithms,
             count,
             bytes,
             fragments,
@@ -215,7 +252,7 @@ mod tests {
     use super::*;
 
     fn summary_of(files: &[&[(u64, u64)]]) -> FileSummary {
-        let mut tally = FileTally::new(4096);
+        let mut tally = FileTally::new(4096, Facts::named("ext4"));
         for layout in files.iter().map(|records| Layout::of_blocks(records)) {
             tally.add(layout.bytes(), &layout);
         }

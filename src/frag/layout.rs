@@ -6,6 +6,7 @@ use nix::sys::stat::fstat;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::usage::Stored;
 use crate::sys::fiemap::{Extent, ExtentReader, Fragments};
 use crate::sys::walk::FileType;
 
@@ -74,61 +75,96 @@ pub struct Stretch {
 pub struct Layout {
     pub state: State,
     pub unwritten: bool,
-    pub shared: bool,
+    /// Bytes in extents that another file or a snapshot has too, and in the rest. Both are before compression.
+    pub shared: u64,
+    pub exclusive: u64,
+    /// It is compressed, and the lengths on the device are unknown. The runs are then the fewest that it could have,
+    /// and as long as their data.
+    pub is_bounded: bool,
     /// Allocated past the end of the file, and in none of the runs.
     pub reserved: u64,
-    /// Empty unless the state is `Mapped`. Most files have one, which takes no allocation.
+    /// Empty unless the state is `Mapped` or `Compressed`. Most files have one, which takes no allocation.
     pub runs: SmallVec<[Run; 1]>,
-    /// The runs, parted at holes.
+    /// The runs, parted at holes. Empty unless the state is `Mapped`.
     pub extents: SmallVec<[Stretch; 1]>,
+    /// `None` unless Btrfs's trees were read.
+    pub stored: Option<SmallVec<[Stored; 1]>>,
 }
 
-impl Layout {
-    /// Takes a file's records in order.
-    fn add(&mut self, record: &Extent, fragments: &mut Fragments) {
-        let starts_fragment = fragments.add(record);
-        self.state = self.state.max(State::of(record));
-        if self.state != State::Mapped {
-            self.runs.clear();
-            self.extents.clear();
+/// Makes a layout of a file's records, which it takes in order.
+pub struct Builder {
+    pub layout: Layout,
+    fragments: Fragments,
+    end: u64,
+    last_compressed: Option<u64>,
+}
+
+impl Builder {
+    pub fn new(inode: &Inode) -> Self {
+        Self { layout: Layout::default(), fragments: Fragments::default(), end: inode.end, last_compressed: None }
+    }
+
+    /// `stored` is what a compressed record takes on the device, if that is known.
+    pub fn add(&mut self, whole: &Extent, stored: Option<u64>) {
+        let (layout, mut record) = (&mut self.layout, *whole);
+        record.length = whole.length.min(self.end.saturating_sub(whole.logical));
+        if whole.is_placed() {
+            layout.reserved = layout.reserved.saturating_add(whole.length - record.length);
+        }
+        if record.length == 0 {
             return;
         }
-        self.unwritten |= record.has(Extent::UNWRITTEN);
-        self.shared |= record.has(Extent::SHARED);
+        let starts_fragment = self.fragments.add_stored(&record, stored);
+        layout.state = layout.state.max(State::of(&record));
+        if layout.state != State::Mapped {
+            layout.extents.clear();
+        }
+        if layout.state == State::Inline || layout.state == State::Pending {
+            return layout.runs.clear();
+        }
+        layout.unwritten |= record.has(Extent::UNWRITTEN);
+        let bytes = if record.has(Extent::SHARED) { &mut layout.shared } else { &mut layout.exclusive };
+        *bytes = bytes.saturating_add(record.length);
         let follows = |last: &Stretch| {
             [last.offset, last.start].map(|at| at.saturating_add(last.length)) == [record.logical, record.physical]
         };
-        match self.extents.last_mut() {
+        match layout.extents.last_mut() {
+            _ if layout.state != State::Mapped => {}
             Some(last) if follows(last) => last.length = last.length.saturating_add(record.length),
-            _ => self.extents.push(Stretch { offset: record.logical, start: record.physical, length: record.length }),
+            _ => layout.extents.push(Stretch { offset: record.logical, start: record.physical, length: record.length }),
         }
-        match self.runs.last_mut() {
-            Some(run) if run.end() == record.physical => run.length = run.length.saturating_add(record.length),
-            _ => self.runs.push(Run { start: record.physical, length: record.length, starts_fragment }),
+        layout.is_bounded |= record.has(Extent::ENCODED) && stored.is_none();
+        // Two parts of one compressed extent are one read.
+        let compressed = stored.map(|_| record.physical);
+        if std::mem::replace(&mut self.last_compressed, compressed) == Some(record.physical) {
+            return;
+        }
+        let length = stored.unwrap_or(record.length);
+        match layout.runs.last_mut() {
+            Some(run) if !starts_fragment && (layout.is_bounded || run.end() == record.physical) => {
+                run.length = run.length.saturating_add(length);
+            }
+            _ => layout.runs.push(Run {
+                start: record.physical,
+                length,
+                starts_fragment: starts_fragment || layout.runs.is_empty(),
+            }),
         }
     }
+}
 
+impl Layout {
     /// With `may_sync`, a file that has data pending is flushed and asked again.
     pub fn read(reader: &mut ExtentReader, file: impl AsFd, inode: &Inode, may_sync: bool) -> nix::Result<Self> {
         let mut ask = |limit: u64, sync: bool| {
-            let (mut layout, mut fragments) = (Self::default(), Fragments::default());
-            let add = |record: &Extent| {
-                let mut inside = *record;
-                inside.length = record.length.min(inode.end.saturating_sub(record.logical));
-                if record.is_placed() {
-                    layout.reserved = layout.reserved.saturating_add(record.length - inside.length);
-                }
-                if inside.length > 0 {
-                    layout.add(&inside, &mut fragments);
-                }
-            };
-            reader.read_range(&file, 0..limit, sync, add).map(|()| layout)
+            let mut builder = Builder::new(inode);
+            reader.read_range(&file, 0..limit, sync, |record| builder.add(record, None)).map(|()| builder.layout)
         };
         // Looking past the end of a file costs the kernel a tenth of a scan. If the
         // range up to there holds every allocated byte, nothing can lie beyond.
         if inode.size > 0 && inode.allocated == inode.size.next_multiple_of(USUAL_BLOCK) {
             let layout = ask(inode.allocated, false)?;
-            if layout.bytes() == inode.allocated {
+            if layout.bytes() == inode.allocated && layout.state != State::Pending {
                 return Ok(layout);
             }
         }
@@ -142,6 +178,10 @@ impl Layout {
         self.runs.iter().fold(0, |sum, run| sum.saturating_add(run.length))
     }
 
+    pub fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
     pub fn fragment_sizes(&self) -> impl Iterator<Item = u64> {
         let fragments = self.runs.chunk_by(|_, next| !next.starts_fragment);
         fragments.map(|runs| runs.iter().fold(0, |sum: u64, run| sum.saturating_add(run.length)))
@@ -152,7 +192,7 @@ impl Layout {
     }
 
     pub fn steps(&self, block_size: u64) -> Steps {
-        let all = self.bytes().div_ceil(block_size).saturating_sub(1);
+        let all = if self.is_bounded { 0 } else { self.bytes().div_ceil(block_size).saturating_sub(1) };
         Steps { all, broken: (self.runs.len() as u64).saturating_sub(1).min(all) }
     }
 
@@ -168,9 +208,9 @@ impl Layout {
 
     #[cfg(test)]
     fn of_records(records: impl IntoIterator<Item = Extent>) -> Self {
-        let (mut layout, mut fragments) = (Self::default(), Fragments::default());
-        records.into_iter().for_each(|record| layout.add(&record, &mut fragments));
-        layout
+        let mut builder = Builder::new(&Inode::regular((0, 0), 1 << 60, 1, 4096));
+        records.into_iter().for_each(|record| builder.add(&record, None));
+        builder.layout
     }
 }
 
@@ -207,6 +247,10 @@ pub struct Inode {
 }
 
 impl Inode {
+    pub fn regular(identity: (u64, u64), size: u64, links: u64, block_size: u64) -> Self {
+        let end = size.checked_next_multiple_of(block_size).unwrap_or(u64::MAX);
+        Self { identity, size, end, allocated: 0, links, is_regular: true }
+    }
     pub fn of(file: impl AsFd) -> nix::Result<Self> {
         let stat = fstat(file)?;
         Ok(Self {
@@ -246,10 +290,22 @@ mod tests {
 
     #[test]
     fn one_record_without_an_address_leaves_the_file_without_a_layout() {
-        for (flags, state) in [(Extent::DELALLOC, State::Pending), (Extent::ENCODED, State::Compressed)] {
-            let records = [(0, 40960, 0), (4096, 0, flags), (8192, 81920, 0)];
-            let layout = Layout::of_records(records.map(|(at, address, flags)| Extent::new(at, address, 4096, flags)));
-            assert_eq!((layout.state, layout.fragments()), (state, 0));
-        }
+        let records = [(0, 40960, 0), (4096, 0, Extent::DELALLOC), (8192, 81920, 0)];
+        let layout = Layout::of_records(records.map(|(at, address, flags)| Extent::new(at, address, 4096, flags)));
+        assert_eq!((layout.state, layout.fragments()), (State::Pending, 0));
+    }
+
+    #[test]
+    fn compressed_records_give_a_lower_bound_until_their_stored_lengths_are_known() {
+        // Each takes 8 KiB: two parts of one extent, its neighbour, one after a short gap, and one far away.
+        let records = [0, 0, 8192, 32768, 1 << 20]
+            .into_iter()
+            .zip(0..)
+            .map(|(address, number)| Extent::new(number * 65536, address, 65536, Extent::ENCODED));
+        let bounded = Layout::of_records(records.clone());
+        assert_eq!((bounded.fragments(), bounded.is_bounded, bounded.steps(4096).score()), (2, true, None));
+        let mut builder = Builder::new(&Inode::regular((0, 0), 1 << 30, 1, 4096));
+        records.for_each(|record| builder.add(&record, Some(8192)));
+        assert_eq!(builder.layout.fragment_sizes().collect::<Vec<_>>(), [16384, 8192, 8192]);
     }
 }

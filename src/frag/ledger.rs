@@ -1,7 +1,7 @@
 //! Takes the answers in directory order, and keeps every running total of a scan.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::fs::File;
 
 use nix::errno::Errno;
@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::capture::Capture;
+use super::directories::DirectoryTally;
 use super::files::FileTally;
-use super::layout::{Layout, State, is_unsupported};
+use super::layout::{Layout, is_unsupported};
 use super::map::{Canvas, Use};
 use super::probe::Answer;
 use super::reading::Reading;
+use super::usage::Usage;
 use crate::base::text::{csv_path, encode_with};
+use crate::disk::filesystems::Facts;
 use crate::sys::walk::Links;
 
 /// Paths beyond this many are counted but not listed.
@@ -32,6 +35,41 @@ pub struct WorstFile {
     pub fragments: u64,
     pub size: u64,
     pub mean_fragment_bytes: u64,
+    pub pinned_bytes: Option<u64>,
+}
+
+/// Is told of each file that has a layout. The path in its figures is empty.
+pub type Lister<'a> = &'a mut dyn FnMut(SplitPath<'_>, &WorstFile);
+
+/// The files with the most of something. Of equals, it keeps those that were met first.
+struct Ranking {
+    top: usize,
+    /// The least is on top.
+    files: BinaryHeap<(Reverse<u64>, u64)>,
+    by_turn: HashMap<u64, WorstFile>,
+}
+
+impl Ranking {
+    fn new(top: usize) -> Self {
+        Self { top, files: BinaryHeap::new(), by_turn: HashMap::new() }
+    }
+
+    fn add(&mut self, amount: u64, turn: u64, path: SplitPath<'_>, file: &WorstFile) {
+        if self.files.len() < self.top || self.files.peek().is_some_and(|least| amount > least.0.0) {
+            self.files.push((Reverse(amount), turn));
+            self.by_turn.insert(turn, WorstFile { path: encode_with(&path.concat(), |_| false), ..*file });
+        }
+        if self.files.len() > self.top
+            && let Some((_, least)) = self.files.pop()
+        {
+            self.by_turn.remove(&least);
+        }
+    }
+
+    fn take(&mut self) -> Vec<WorstFile> {
+        let order = std::mem::take(&mut self.files).into_sorted_vec();
+        order.into_iter().filter_map(|(_, turn)| self.by_turn.remove(&turn)).collect()
+    }
 }
 
 /// Paths that the scan left out.
@@ -74,10 +112,9 @@ pub struct Coverage {
     pub skipped: LeftOut,
 }
 
-/// The least fragmented file is on top, and of equals the one met last.
-type Ranked = (Reverse<u64>, u64, Vec<u8>, u64, u64);
-
-pub struct Ledger {
+pub struct Ledger<'list> {
+    pub lister: Option<Lister<'list>>,
+    pub directories: Option<DirectoryTally>,
     pub files: FileTally,
     pub reading: Reading,
     pub canvas: Canvas,
@@ -90,17 +127,20 @@ pub struct Ledger {
     any_answered: bool,
     block_size: u64,
     links: Links,
-    top: usize,
-    worst: BinaryHeap<Ranked>,
+    keeps_extents: bool,
+    worst: Ranking,
+    most_pinned: Ranking,
     /// The first failed write takes the writer's place.
     per_file: Option<csv::Result<csv::Writer<File>>>,
 }
 
-impl Ledger {
-    pub fn new(options: &Options, block_size: u64, canvas: Canvas, per_file: Option<File>) -> Self {
+impl Ledger<'_> {
+    pub fn new(options: &Options, facts: &Facts, block_size: u64, canvas: Canvas, per_file: Option<File>) -> Self {
         let per_file = per_file.map(csv::Writer::from_writer);
         Self {
-            files: FileTally::new(block_size),
+            lister: None,
+            directories: facts.maps_directories.map(|map| DirectoryTally::new(map, block_size)),
+            files: FileTally::new(block_size, facts),
             reading: Reading::new(options.disk, block_size),
             canvas,
             coverage: Coverage::default(),
@@ -110,8 +150,9 @@ impl Ledger {
             any_answered: false,
             block_size,
             links: Links::default(),
-            top: options.top,
-            worst: BinaryHeap::new(),
+            keeps_extents: facts.keeps_extents,
+            worst: Ranking::new(options.top),
+            most_pinned: Ranking::new(options.top),
             per_file: per_file.map(|mut rows| rows.write_record(PER_FILE_COLUMNS).map(|()| rows)),
         }
     }
@@ -147,28 +188,34 @@ impl Ledger {
         self.any_answered = true;
         self.coverage.names += 1;
         self.files.add(size, layout);
-        self.reading.add(layout);
-        let fragments = layout.fragments();
-        let kind = if fragments > 1 { Use::Fragmented } else { Use::Contiguous };
-        layout.runs.iter().for_each(|run| self.canvas.paint(run.start, run.length, kind));
-        let ranks = self.worst.len() < self.top || self.worst.peek().is_some_and(|least| fragments > least.0.0);
-        if fragments > 1 && ranks {
-            self.worst.push((Reverse(fragments), self.coverage.names, path.concat(), size, layout.bytes()));
-            if self.worst.len() > self.top {
-                self.worst.pop();
-            }
+        let (fragments, mapped) = (layout.fragments(), layout.has_runs());
+        if !layout.is_bounded {
+            self.reading.add(layout);
+            let kind = if fragments > 1 { Use::Fragmented } else { Use::Contiguous };
+            layout.runs.iter().for_each(|run| self.canvas.paint(run.start, run.length, kind));
+        }
+        let pinned_bytes = layout.stored.as_deref().map(Usage::pinned_by).or((!self.keeps_extents).then_some(0));
+        let mean_fragment_bytes = layout.bytes() / fragments.max(1);
+        let file = WorstFile { path: String::new(), fragments, size, mean_fragment_bytes, pinned_bytes };
+        if fragments > 1 {
+            self.worst.add(fragments, self.coverage.names, path, &file);
+        }
+        if let Some(pinned) = pinned_bytes.filter(|&pinned| pinned > 0) {
+            self.most_pinned.add(pinned, self.coverage.names, path, &file);
+        }
+        if let Some(lister) = self.lister.as_mut().filter(|_| mapped) {
+            lister(path, &file);
         }
         if let Some(Ok(rows)) = &mut self.per_file {
-            let mapped = layout.state == State::Mapped;
             let row = (
                 csv_path(&path.concat()),
                 layout.state.name(),
                 size,
-                mapped.then(|| layout.bytes()),
+                (mapped && !layout.is_bounded).then(|| layout.bytes()),
                 mapped.then_some(fragments),
                 layout.steps(self.block_size).score(),
                 mapped.then_some(u8::from(layout.unwritten)),
-                mapped.then_some(u8::from(layout.shared)),
+                mapped.then_some(u8::from(layout.shared > 0)),
             );
             if let Err(error) = rows.serialize(row) {
                 self.per_file = Some(Err(error));
@@ -180,13 +227,8 @@ impl Ledger {
         self.per_file.take().map_or(Ok(()), |rows| Ok(rows?.flush()?))
     }
 
-    pub fn take_worst(&mut self) -> Vec<WorstFile> {
-        let describe = |(Reverse(fragments), _, path, size, bytes): Ranked| WorstFile {
-            path: encode_with(&path, |_| false),
-            fragments,
-            size,
-            mean_fragment_bytes: bytes / fragments,
-        };
-        std::mem::take(&mut self.worst).into_sorted_vec().into_iter().map(describe).collect()
+    /// The most fragmented files, and those that pin the most.
+    pub fn take_worst(&mut self) -> [Vec<WorstFile>; 2] {
+        [self.worst.take(), self.most_pinned.take()]
     }
 }

@@ -3,7 +3,9 @@
 //! One thread walks in directory order (`survey`), a pool asks the kernel (`probe`), and the
 //! answers are booked in the order of the walk (`ledger`), so threads never change a figure.
 
+pub mod bulk;
 pub mod capture;
+mod directories;
 mod files;
 pub mod free;
 mod histogram;
@@ -16,11 +18,13 @@ mod reading;
 mod roots;
 pub mod snapshot;
 mod survey;
+mod usage;
 mod verdict;
 
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -34,11 +38,13 @@ use crate::disk::space::Space;
 use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Env, RunResult, Warning, Warnings};
 use crate::sys::mounts;
+use bulk::Bulk;
+pub use directories::DirectorySummary;
 pub use files::{FileSummary, group_name};
 pub use free::FreeSummary;
 pub use histogram::{Bucket, SizeHistogram, ratio};
 use ledger::Ledger;
-pub use ledger::{Coverage, LeftOut, WorstFile};
+pub use ledger::{Coverage, LeftOut, Lister, SplitPath, WorstFile};
 pub use listing::ListedExtent;
 use map::Canvas;
 pub use map::DiskMap;
@@ -59,6 +65,8 @@ pub struct Options {
     pub exclude: Vec<String>,
     pub free: bool,
     pub sync: bool,
+    /// Ask about each file by itself, even where the filesystem can tell of many at once.
+    pub fiemap: bool,
     pub threads: usize,
     pub disk: DiskModel,
 }
@@ -72,6 +80,7 @@ impl Default for Options {
             exclude: Vec::new(),
             free: true,
             sync: true,
+            fiemap: false,
             threads: std::thread::available_parallelism().map_or(1, usize::from).min(8),
             disk: DiskModel::default(),
         }
@@ -97,11 +106,15 @@ pub struct Scan {
     pub fill: Option<f64>,
     /// `physical`, or `logical` on Btrfs.
     pub addresses: String,
+    /// `fiemap`, `btrfs_trees` or `reverse_map`.
+    pub source: Option<String>,
     pub files: Option<FileSummary>,
+    pub directories: Option<DirectorySummary>,
     pub tree: Option<TreeSummary>,
     pub disk_estimate: Option<DiskEstimate>,
     pub free: Option<FreeSummary>,
     pub worst: Vec<WorstFile>,
+    pub most_pinned: Vec<WorstFile>,
     /// Only when one file was named.
     pub extents: Option<Vec<ListedExtent>>,
     pub scanned: Coverage,
@@ -113,6 +126,7 @@ pub fn scan(
     roots: &Roots,
     options: Options,
     [per_file, layout_file]: [Option<&Path>; 2],
+    lister: Option<Lister<'_>>,
     mut recorder: Recorder,
     console: &dyn Console,
 ) -> Result<RunResult<Scan>> {
@@ -121,9 +135,11 @@ pub fn scan(
     let per_file = per_file.map(crate::base::outfile::create).transpose()?;
     let filesystem = env.filesystem.as_deref().unwrap_or("unknown");
     let mut warnings = Warnings::default();
-    if options.sync && !Space::of(handle)?.read_only {
+    let is_read_only = Space::of(handle)?.read_only;
+    let flushes_one_file = roots.is_one_file() && !options.free;
+    if options.sync && !is_read_only {
         console.progress(None, "flushing pending data");
-        let flush = || match roots.is_one_file() && !options.free {
+        let flush = || match flushes_one_file {
             true => crate::sys::fiemap::ExtentReader::default().read(handle, true, |_| {}),
             false => nix::unistd::syncfs(handle),
         };
@@ -145,7 +161,9 @@ pub fn scan(
             .ok();
     }
 
-    let mut ledger = Ledger::new(&options, space.block_size, canvas, per_file);
+    let facts = Facts::named(filesystem);
+    let mut ledger = Ledger::new(&options, facts, space.block_size, canvas, per_file);
+    ledger.lister = lister;
     let btrfs = crate::sys::btrfs::info(handle);
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
     let fill = if btrfs.is_some() && on_one_device && space.read_only {
@@ -157,22 +175,34 @@ pub fn scan(
         let header = capture::Header::new(handle, fill, free.as_ref())?;
         ledger.capture = Some(capture::Capture::new(path, &header, roots, free_runs)?);
     }
-    let mut prober = Prober::new(options.sync, recorder);
+    let is_synced = is_read_only || (options.sync && !flushes_one_file && !warnings.has(&Code::SyncFailed));
+    let is_whole = crate::sys::file::is_mount_point(handle);
+    let bulk = if options.fiemap { None } else { Bulk::open(handle, is_synced, is_whole) };
+    let source = bulk.as_ref().map_or("fiemap", Bulk::name);
+    let mut prober = Prober::new(options.sync, bulk.map(Arc::new), recorder);
     Pool::run(options.threads, &mut prober, |pool| {
         Survey::new(pool, options.threads, roots, &exclusions, &mut ledger, console).run()
     })?;
-    let (worst, rows_written) = (ledger.take_worst(), ledger.finish_per_file());
+    let ([worst, most_pinned], rows_written) = (ledger.take_worst(), ledger.finish_per_file());
     // With no file to ask, only the filesystem's name can tell.
-    let facts = Facts::named(filesystem);
     let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !facts.lacks_layouts);
     let files = has_layouts.then(|| ledger.files.finish());
-    let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_compressed());
+    let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_bounded());
     let interrupted = crate::base::interrupt::requested();
     if let Some(capture) = ledger.capture.take() {
         capture.finish(has_layouts && !interrupted, &mut warnings);
     }
+    let directories = ledger.directories.map(|tally| tally.summary).filter(|summary| summary.count > 0);
+    let verdict = [
+        Some(verdict(files.as_ref(), free.as_ref())),
+        directories.as_ref().and_then(verdict::about_directories),
+        files.as_ref().and_then(|files| verdict::advice(files, free.as_ref(), facts)),
+    ];
     let body = Scan {
-        verdict: verdict(files.as_ref(), free.as_ref()),
+        verdict: verdict.into_iter().flatten().collect::<Vec<String>>().join(" "),
+        source: has_layouts.then(|| source.to_owned()),
+        directories,
+        most_pinned,
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
         block_size: space.block_size,
         fill,
@@ -247,7 +277,11 @@ fn add_caveats(scan: &Scan, filesystem: &str, warnings: &mut Warnings) {
         (left_out, Code::NothingScanned, "no file was scanned, but mounts, snapshots or exclusions were passed over"),
         (scan.scanned.unreadable.count, Code::Unreadable, "paths that could not be read, so the scan is partial"),
         (files.pending, Code::PendingFiles, "files left out because their data is not on the disk yet"),
-        (files.compressed, Code::CompressedFiles, "compressed files left out because their adjacency is unknown"),
+        (
+            files.bounded,
+            Code::CompressedFiles,
+            "compressed files whose fragments are a lower bound, since FIEMAP does not tell their length on the disk",
+        ),
     ] {
         if count > 0 {
             warnings.add(code, format!("{what}: {}", format_count(count)));

@@ -4,14 +4,17 @@ use std::collections::VecDeque;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use rangemap::RangeSet;
 
-use super::layout::{Inode, Layout};
+use super::bulk::{Bulk, Known, btrfs};
+use super::layout::{Inode, Layout, State};
 use crate::result::latency::{Recorder, Timed};
+use crate::sys::fiemap::Extent;
 use crate::sys::fiemap::ExtentReader;
 use crate::sys::file::is_mount_point;
 use crate::sys::walk::open_quietly;
@@ -28,43 +31,99 @@ pub enum Answer {
 pub struct Prober {
     reader: ExtentReader,
     may_sync: bool,
+    bulk: Option<Arc<Bulk>>,
     pub recorder: Recorder,
 }
 
 impl Prober {
-    pub fn new(may_sync: bool, recorder: Recorder) -> Self {
-        Self { reader: ExtentReader::default(), may_sync, recorder }
+    pub fn new(may_sync: bool, bulk: Option<Arc<Bulk>>, recorder: Recorder) -> Self {
+        Self { reader: ExtentReader::default(), may_sync, bulk, recorder }
     }
 
     pub fn fork(&self) -> Self {
-        Self::new(self.may_sync, self.recorder.fork())
+        Self::new(self.may_sync, self.bulk.clone(), self.recorder.fork())
     }
 
-    pub fn layout(&mut self, file: impl AsFd, inode: &Inode) -> nix::Result<Layout> {
-        self.recorder.time(Timed::Fiemap, 0, || Layout::read(&mut self.reader, file, inode, self.may_sync))
+    /// Of an open file. `references` are its own, if Btrfs's trees have been read for it.
+    pub fn layout(
+        &mut self,
+        file: impl AsFd,
+        inode: &Inode,
+        references: Option<Vec<btrfs::Reference>>,
+    ) -> nix::Result<Layout> {
+        let layout =
+            self.recorder.time(Timed::Fiemap, 0, || Layout::read(&mut self.reader, &file, inode, self.may_sync))?;
+        let Some(bulk) = self.bulk.as_ref().filter(|bulk| bulk.reads_btrfs() && layout.state != State::Pending) else {
+            return Ok(layout);
+        };
+        let asked = || bulk.ask(file.as_fd(), inode.identity.0, &[inode.identity.1]).pop().flatten();
+        let references = match references.map(|references| Known::References(*inode, references)).or_else(asked) {
+            Some(Known::References(_, references)) => references,
+            // The tree's copy of an inode may lag, so its size counts only if it is the file's.
+            Some(Known::Layout(stored, layout)) if stored.size == inode.size => return Ok(layout),
+            Some(Known::Layout(..)) | None => return Ok(layout),
+        };
+        let mut shared = RangeSet::new();
+        if layout.shared > 0 && layout.exclusive == 0 && layout.reserved == 0 {
+            shared.insert(0..u64::MAX);
+        } else if layout.shared > 0 || layout.reserved > 0 {
+            self.reader.read(&file, false, |record| {
+                shared.extend(
+                    Some(record.logical..record.logical.saturating_add(record.length))
+                        .filter(|bytes| record.has(Extent::SHARED) && !bytes.is_empty()),
+                );
+            })?;
+        }
+        Ok(btrfs::layout_of(inode, references, &shared))
     }
 
-    fn ask(&mut self, parent: &Directory, name: &CStr, listed_inode: u64) -> nix::Result<Answer> {
+    fn ask(&mut self, parent: &Directory, name: &CStr, listed_inode: u64, known: Option<Known>) -> nix::Result<Answer> {
         // Without O_NONBLOCK, a FIFO swapped in for the file, or a lease on it, would hang the scan.
         let file = self.recorder.time(Timed::Open, 0, || open_quietly(&parent.handle, name, OFlag::O_NONBLOCK))?;
-        Ok(match Inode::of(&file)? {
+        let inode = Inode::of(&file)?;
+        let references = match known {
+            // A file that has grown since the sync may get blocks as it is asked.
+            Some(Known::References(stored, references))
+                if (stored.identity, stored.size) == (inode.identity, inode.size) =>
+            {
+                Some(references)
+            }
+            _ => None,
+        };
+        Ok(match inode {
             inode if inode.identity != (parent.device, listed_inode) && is_mount_point(&file) => Answer::MountPoint,
             inode if !inode.is_regular => Answer::NotRegular,
-            inode => Answer::File(inode, self.layout(&file, &inode)?),
+            inode => Answer::File(inode, self.layout(&file, &inode, references)?),
         })
     }
 
     fn answer(&mut self, batch: &mut Batch) {
         // Inode order reads the inode tables in one sweep.
-        let mut order: Vec<(u64, usize)> = batch.files.iter().map(|file| file.inode).zip(0..).collect();
+        let place = |(file, index): (&Question, usize)| (batch.directories[file.directory].device, file.inode, index);
+        let mut order: Vec<(u64, u64, usize)> = batch.files.iter().zip(0..).map(place).collect();
         order.sort_unstable();
-        for (_, index) in order.into_iter().take_while(|_| !crate::base::interrupt::requested()) {
-            let file = &batch.files[index];
-            let answer = self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode);
-            batch.files[index].answer =
-                answer.unwrap_or_else(
-                    |errno| if errno == Errno::EINTR { Answer::Interrupted } else { Answer::Failed(errno) },
-                );
+        for on_device in order.chunk_by(|one, next| one.0 == next.0) {
+            let (device, _, first) = on_device[0];
+            let (bulk, inodes): (_, Vec<u64>) =
+                (self.bulk.clone(), on_device.iter().map(|&(_, inode, _)| inode).collect());
+            let near = batch.directories[batch.files[first].directory].handle.as_fd();
+            let known = bulk
+                .as_ref()
+                .map(|bulk| self.recorder.time(Timed::Bulk, 0, || nix::Result::Ok(bulk.ask(near, device, &inodes))));
+            let mut known = known.into_iter().flatten().flatten();
+            for &(_, _, index) in on_device.iter().take_while(|_| !crate::base::interrupt::requested()) {
+                let file = &batch.files[index];
+                // The first of a batch is opened in any case, so that every scan has the latencies of that.
+                let is_opened =
+                    index == 0 || bulk.as_ref().is_some_and(|bulk| bulk.may_be_covered(batch.name_of(file).to_bytes()));
+                let answer = match known.next().flatten() {
+                    Some(Known::Layout(inode, layout)) if !is_opened => Ok(Answer::File(inode, layout)),
+                    known => self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode, known),
+                };
+                batch.files[index].answer = answer.unwrap_or_else(|errno| {
+                    if errno == Errno::EINTR { Answer::Interrupted } else { Answer::Failed(errno) }
+                });
+            }
         }
     }
 }

@@ -15,6 +15,7 @@ use super::layout::{Inode, Layout, is_unsupported};
 pub use super::map::{DiskMap, animation};
 use super::{FileSummary, FreeSummary, Options, Roots};
 use crate::base::console::Silent;
+use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
 use crate::result::latency::Recorder;
 use crate::sys::fiemap::ExtentReader;
@@ -27,7 +28,7 @@ pub fn free_space(dir: &File) -> Option<FreeSummary> {
 
 /// The regular files among `paths`, which are relative to `root`. `None` where the filesystem cannot say.
 pub fn files_of(root: BorrowedFd<'_>, paths: impl Iterator<Item = impl AsRef<CStr>>) -> Option<FileSummary> {
-    let mut tally = FileTally::new(Space::of(root).ok()?.block_size);
+    let mut tally = FileTally::new(Space::of(root).ok()?.block_size, Facts::of(root));
     let (mut reader, mut links) = (ExtentReader::default(), Links::default());
     for path in paths {
         let Ok(file) = open_below(root, path.as_ref()) else { continue };
@@ -59,6 +60,6 @@ fn open_below(root: BorrowedFd<'_>, path: &CStr) -> nix::Result<OwnedFd> {
 /// The disk, with the files below `dir` drawn on it.
 pub fn disk_map(dir: &Path) -> Result<DiskMap> {
     let options = Options { top: 0, sync: false, threads: 1, ..Options::default() };
-    let result = super::scan(&Roots::check(&[dir])?, options, [None; 2], Recorder::default(), &Silent)?;
+    let result = super::scan(&Roots::check(&[dir])?, options, [None; 2], None, Recorder::default(), &Silent)?;
     result.body.map.context("this filesystem does not report layouts, so it has no map")
 }

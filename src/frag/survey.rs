@@ -17,7 +17,7 @@ use crate::base::units::format_count;
 use crate::disk::space::Space;
 use crate::sys::btrfs;
 use crate::sys::file::is_mount_point;
-use crate::sys::walk::{Entry, Event, FileType, Guide, walk_guided};
+use crate::sys::walk::{Entry, Event, FileType, Guide, open_directory, walk_guided};
 
 const BATCH_FILES: usize = 1024;
 const BATCH_DIRECTORIES: u64 = 64;
@@ -25,9 +25,9 @@ const PROGRESS_GAP: Duration = Duration::from_millis(200);
 /// The inode number of the top of every Btrfs subvolume.
 const SUBVOLUME_TOP: u64 = 256;
 
-pub struct Survey<'a> {
+pub struct Survey<'a, 'list> {
     pool: Pool<'a>,
-    ledger: &'a mut Ledger,
+    ledger: &'a mut Ledger<'list>,
     exclusions: &'a Exclusions,
     console: &'a dyn Console,
     roots: &'a Roots,
@@ -47,13 +47,13 @@ pub struct Survey<'a> {
     last_progress: Instant,
 }
 
-impl<'a> Survey<'a> {
+impl<'a, 'list> Survey<'a, 'list> {
     pub fn new(
         pool: Pool<'a>,
         threads: usize,
         roots: &'a Roots,
         exclusions: &'a Exclusions,
-        ledger: &'a mut Ledger,
+        ledger: &'a mut Ledger<'list>,
         console: &'a dyn Console,
     ) -> Self {
         // Batches hold their directories open, and may take a quarter of the descriptors.
@@ -105,7 +105,7 @@ impl<'a> Survey<'a> {
     fn scan_file(&mut self, root: &Root) -> nix::Result<()> {
         let file = root.open()?;
         let inode = Inode::of(&file)?;
-        let layout = self.pool.prober.layout(&file, &inode)?;
+        let layout = self.pool.prober.layout(&file, &inode, None)?;
         self.ledger.add_file([b"", &root.shown], inode.size, &layout);
         Ok(())
     }
@@ -113,6 +113,11 @@ impl<'a> Survey<'a> {
     fn scan_directory(&mut self, root: &Root) -> Result<()> {
         self.prefix = root.prefix();
         self.ledger.coverage.directories += 1;
+        // What cannot be read here is counted when the walk fails on it.
+        if let (Some(directories), Ok(handle)) = (&mut self.ledger.directories, root.open()) {
+            let name = if root.shown.is_empty() { b"." } else { root.shown.as_slice() };
+            let _ = fstat(&handle).and_then(|stat| directories.add([b"", name], &stat, || Ok(handle.into())));
+        }
         let walked = root.open().map_err(anyhow::Error::from).and_then(|handle| walk_guided(handle, self));
         self.send(0)?;
         if let (Err(error), false) = (walked, self.must_stop()) {
@@ -154,7 +159,7 @@ impl<'a> Survey<'a> {
     }
 }
 
-impl Guide for Survey<'_> {
+impl Guide for Survey<'_, '_> {
     fn visit(&mut self, event: Event<'_>) -> Result<()> {
         anyhow::ensure!(!self.must_stop(), "the scan was stopped");
         let coverage = &mut self.ledger.coverage;
@@ -169,6 +174,10 @@ impl Guide for Survey<'_> {
                 self.batch_has_this_directory = false;
             }
             Event::Leave(entry) => {
+                if let Some(directories) = &mut self.ledger.directories {
+                    let open = || open_directory(entry.parent, entry.name);
+                    let _ = entry.stat().and_then(|stat| directories.add([&self.prefix, entry.path], &stat, open));
+                }
                 if let Some(capture) = &mut self.ledger.capture {
                     capture.directory(&[&self.prefix, entry.path, b"/"].concat());
                 }

@@ -7,7 +7,9 @@ use crate::base::keys::Keys;
 use crate::base::text::decode;
 use crate::base::toml_form;
 use crate::base::units::MIB;
+use crate::frag::bulk::btrfs::{Reference, layout_of};
 use crate::frag::free::{btrfs as btrfs_space, zdb};
+use crate::frag::layout::Inode;
 use crate::plan::model::Model;
 use crate::plan::{Budget, Ledger, Op, Planner, Schedule, Stop, Tally};
 use crate::profile::{Profile, drift_table, geriatrix};
@@ -79,6 +81,8 @@ pub fn kernel(data: &[u8]) {
     let mut allocation = btrfs_space::Allocation::default();
     for item in btrfs::decode(reply, count.into()).into_iter().flatten() {
         allocation.add(item);
+        let references = Vec::from_iter(Reference::decode(item));
+        layout_of(&Inode::regular((0, 0), item.key.object, 1, 4096), references, &rangemap::RangeSet::new());
         btrfs_space::free_stretches(item, 4096, |_, _| {});
     }
 }

@@ -11,6 +11,8 @@ const REQUEST: usize = 112;
 const ITEM_HEADER: usize = 32;
 const ITEM_COUNT_AT: usize = 64;
 const REPLY_BYTES: usize = 256 * 1024;
+/// With its header.
+const LARGEST_ITEM: usize = 64 * 1024;
 
 /// Trees are sorted by all three fields, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +43,10 @@ impl Item<'_> {
     pub fn word(&self, at: usize) -> Option<u64> {
         Some(u64::from_le_bytes(*self.data.get(at..)?.first_chunk()?))
     }
+
+    pub fn half_word(&self, at: usize) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.data.get(at..)?.first_chunk()?))
+    }
 }
 
 /// The first `count` items of a search reply. `None` if it is cut short.
@@ -61,15 +67,17 @@ pub fn decode(mut reply: &[u8], count: u32) -> Option<Vec<Item<'_>>> {
 /// Hands `visit` every item of `tree` whose object is in `first..=last`, in key order.
 /// EPERM means that the caller is not root, ENOENT that there is no such tree, and EINTR is Ctrl-C.
 pub fn search(file: impl AsFd, tree: u64, first: u64, last: u64, mut visit: impl FnMut(Item<'_>)) -> nix::Result<()> {
-    let mut buffer = vec![0_u8; REQUEST + REPLY_BYTES];
+    // Most single objects are small, and clearing the buffer would cost more than searching for them.
+    let reply_bytes = if last - first < 16 { LARGEST_ITEM } else { REPLY_BYTES };
+    let mut buffer = vec![0_u8; REQUEST + reply_bytes];
     let mut from = Key { object: first, kind: 0, offset: 0 };
     while !crate::base::interrupt::requested() {
         let ranges = [tree, from.object, last, from.offset, u64::MAX, 0, u64::MAX].map(u64::to_ne_bytes);
         let kinds_and_count = [from.kind.into(), u8::MAX.into(), u32::MAX].map(u32::to_ne_bytes);
         buffer[..56].copy_from_slice(ranges.as_flattened());
         buffer[56..68].copy_from_slice(kinds_and_count.as_flattened());
-        buffer[REQUEST - 8..REQUEST].copy_from_slice(&(REPLY_BYTES as u64).to_ne_bytes());
-        // SAFETY: the buffer is the request followed by the `REPLY_BYTES` that it promises.
+        buffer[REQUEST - 8..REQUEST].copy_from_slice(&(reply_bytes as u64).to_ne_bytes());
+        // SAFETY: the buffer is the request followed by the `reply_bytes` that it promises.
         unsafe { super::ioctl(&file, BTRFS_IOC_TREE_SEARCH_V2, buffer.as_mut_slice()) }?;
         let count = u32::from_ne_bytes(buffer.as_chunks::<4>().0[ITEM_COUNT_AT / 4]);
         let items = decode(&buffer[REQUEST..], count).ok_or(Errno::EBADMSG)?;

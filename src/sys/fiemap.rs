@@ -47,15 +47,25 @@ impl Extent {
 #[derive(Default)]
 pub struct Fragments {
     pub count: u64,
-    previous: Option<Extent>,
+    previous: Option<(Extent, Option<u64>)>,
 }
 
 impl Fragments {
-    /// Takes the records in order. True if this one starts a fragment.
+    /// Takes the records in order. True if this one starts a fragment. After a compressed record, that is only where it must.
     pub fn add(&mut self, record: &Extent) -> bool {
-        let continues = self.previous.replace(*record).is_some_and(|previous| {
+        self.add_stored(record, None)
+    }
+
+    /// The same, given what a compressed record takes on the device.
+    pub fn add_stored(&mut self, record: &Extent, stored: Option<u64>) -> bool {
+        const LARGEST_COMPRESSED: u64 = 128 * 1024;
+        let continues = self.previous.replace((*record, stored)).is_some_and(|(previous, stored)| {
             let distance = record.physical.wrapping_sub(previous.physical);
-            distance == previous.length || distance == record.logical.wrapping_sub(previous.logical)
+            match stored {
+                Some(stored) => distance == 0 || distance == stored,
+                None if previous.has(Extent::ENCODED) => distance <= LARGEST_COMPRESSED,
+                None => distance == previous.length || distance == record.logical.wrapping_sub(previous.logical),
+            }
         });
         self.count += u64::from(!continues);
         !continues

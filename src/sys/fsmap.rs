@@ -13,6 +13,10 @@ const HIGH_KEY: usize = HEAD - RECORD;
 const PAGE: usize = 2048;
 
 const DEVICES_ARE_NUMBERS: u32 = 0x1;
+const UNWRITTEN: u32 = 0x1;
+/// Of extended attributes, or of a file's own map of extents.
+const NOT_DATA: u32 = 0x2 | 0x4;
+const SHARED: u32 = 0x8;
 const SPECIAL_OWNER: u32 = 0x10;
 const LAST: u32 = 0x20;
 const OWNER_FREE: u64 = 1;
@@ -24,7 +28,19 @@ pub struct Record {
     pub start: u64,
     pub length: u64,
     pub is_free: bool,
+    /// Known only to an XFS with reverse mapping, and told only to root.
+    pub owner: Option<Owner>,
     is_last: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub inode: u64,
+    /// In the file. `None` for its metadata.
+    pub offset: Option<u64>,
+    pub is_unwritten: bool,
+    /// In any part.
+    pub is_shared: bool,
 }
 
 fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
@@ -39,11 +55,15 @@ pub fn decode(reply: &[u8]) -> Option<Vec<Record>> {
     let decode_one = |record: &[u8; RECORD]| {
         let device = u64::from(u32::from_ne_bytes(field(record, 0)?));
         let flags = u32::from_ne_bytes(field(record, 4)?);
+        let (inode, offset) = (u64::from_ne_bytes(field(record, 16)?), u64::from_ne_bytes(field(record, 24)?));
+        let offset = (flags & NOT_DATA == 0).then_some(offset);
+        let owner = Owner { inode, offset, is_unwritten: flags & UNWRITTEN != 0, is_shared: flags & SHARED != 0 };
         Some(Record {
+            owner: (flags & SPECIAL_OWNER == 0).then_some(owner),
             device: numbered.then(|| (nix::sys::stat::major(device), nix::sys::stat::minor(device))),
             start: u64::from_ne_bytes(field(record, 8)?),
             length: u64::from_ne_bytes(field(record, 32)?),
-            is_free: flags & SPECIAL_OWNER != 0 && u64::from_ne_bytes(field(record, 16)?) == OWNER_FREE,
+            is_free: flags & SPECIAL_OWNER != 0 && inode == OWNER_FREE,
             is_last: flags & LAST != 0,
         })
     };
@@ -109,8 +129,10 @@ mod tests {
             reply.extend([0x0703, flags].map(u32::to_ne_bytes).concat());
             reply.extend([8192, OWNER_FREE, 0, 4096, 0, 0, 0].map(u64::to_ne_bytes).concat());
         }
-        let free = Record { device: Some((7, 3)), start: 8192, length: 4096, is_free: true, is_last: false };
-        assert_eq!(decode(&reply).unwrap(), [free, Record { is_free: false, is_last: true, ..free }]);
+        let free =
+            Record { device: Some((7, 3)), start: 8192, length: 4096, is_free: true, owner: None, is_last: false };
+        let owner = Some(Owner { inode: 1, offset: Some(0), is_unwritten: false, is_shared: false });
+        assert_eq!(decode(&reply).unwrap(), [free, Record { is_free: false, owner, is_last: true, ..free }]);
         assert!((0..reply.len()).all(|length| decode(&reply[..length]).is_none()));
     }
 }

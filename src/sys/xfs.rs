@@ -4,8 +4,12 @@ use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 
+use super::fiemap::Extent;
+
 const GEOMETRY_V4: u32 = nix::request_code_read!(b'X', 124, size_of::<[u64; 14]>()) as u32;
 
+const GETBMAPX: u32 = nix::request_code_readwrite!(b'X', 56, size_of::<[i64; 4]>()) as u32;
+const BULKSTAT: u32 = nix::request_code_read!(b'X', 127, size_of::<[u64; 8]>()) as u32;
 const FREE_EOFBLOCKS: u32 = nix::request_code_read!(b'X', 58, size_of::<[u32; 32]>()) as u32;
 
 /// Gives back the blocks that XFS took ahead of appends and of writes to shared blocks, as it does itself every five
@@ -48,7 +52,78 @@ pub fn geometry(file: impl AsFd) -> nix::Result<Geometry> {
     })
 }
 
+/// `struct getbmapx`, in sectors.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Map {
+    offset: i64,
+    address: i64,
+    length: i64,
+    count: i32,
+    entries: i32,
+    flags: [i32; 4],
+}
+
+/// Hands each extent of a file or a directory to `visit`, in order.
+pub fn each_extent(file: impl AsFd, mut visit: impl FnMut(&Extent)) -> nix::Result<()> {
+    const PAGE: usize = 256;
+    let mut maps = [Map::default(); 1 + PAGE];
+    maps[0] = Map { length: -1, count: 1 + PAGE as i32, ..Map::default() };
+    loop {
+        let start = maps[0].offset;
+        // SAFETY: the call reads the first `Map`, and writes fewer than its count after it.
+        unsafe { super::ioctl(&file, GETBMAPX, &mut maps) }?;
+        let entries = (maps[0].entries as usize).min(PAGE);
+        // A hole has the address -1.
+        for map in maps[1..=entries].iter().filter(|map| map.address >= 0) {
+            visit(&Extent::new(map.offset as u64 * 512, map.address as u64 * 512, map.length as u64 * 512, 0));
+        }
+        if entries < PAGE || maps[0].offset <= start {
+            return Ok(());
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub inode: u64,
+    pub size: u64,
+    /// The filesystem's, with those of its metadata and those that are only reserved.
+    pub blocks: u64,
+    pub links: u32,
+    pub mode: u16,
+}
+
+/// Hands every inode of the filesystem to `visit`, in order. It needs root, and EINTR is Ctrl-C.
+pub fn each_inode(file: impl AsFd, mut visit: impl FnMut(Stat)) -> nix::Result<()> {
+    const HEAD: usize = 64;
+    const RECORD: usize = 192;
+    const PAGE: u32 = 1024;
+    let mut buffer = vec![0_u8; HEAD + PAGE as usize * RECORD];
+    let word = |bytes: &[u8], at: usize| u64::from_ne_bytes(bytes.as_chunks().0[at / 8]);
+    let half = |bytes: &[u8], at: usize| u32::from_ne_bytes(bytes.as_chunks().0[at / 4]);
+    while !crate::base::interrupt::requested() {
+        let start = word(&buffer, 0);
+        buffer[12..16].copy_from_slice(&PAGE.to_ne_bytes());
+        // SAFETY: the buffer is a `struct xfs_bulk_ireq` followed by the `PAGE` records that it promises.
+        unsafe { super::ioctl(&file, BULKSTAT, buffer.as_mut_slice()) }?;
+        let count = half(&buffer, 16) as usize;
+        for record in buffer[HEAD..].chunks(RECORD).take(count) {
+            let (links, mode) = (half(record, 112), u16::from_ne_bytes([record[132], record[133]]));
+            visit(Stat { inode: word(record, 0), size: word(record, 8), blocks: word(record, 16), links, mode });
+        }
+        // The kernel has put the next inode in the head.
+        if count == 0 || word(&buffer, 0) <= start {
+            return Ok(());
+        }
+    }
+    Err(nix::errno::Errno::EINTR)
+}
+
 impl Geometry {
+    pub fn has_reverse_map(&self) -> bool {
+        self.flags & 1 << 19 != 0
+    }
     /// The allocation group that holds an inode.
     pub fn group_of(&self, inode: u64, block_size: u64) -> u64 {
         inode / (u64::from(self.group_blocks).next_power_of_two() * block_size / u64::from(self.inode_size))

@@ -1,5 +1,6 @@
 //! `fsage frag`.
 
+mod list;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::image_args::ImageArgs;
-use super::output::{Format, LatencyArgs, OutputArgs};
+use super::output::{Format, LatencyArgs, OutputArgs, say_warnings};
 use super::table::csv;
 use super::terminal::{Terminal, say};
 use crate::base::console::Console;
@@ -16,12 +17,14 @@ use crate::base::text::{encode_path, shell_word, show};
 use crate::base::units::parse_nonzero_size;
 use crate::frag::{self, DiskModel, Options, Roots, Scan};
 use crate::result::{Code, RunResult};
+use list::{List, Test};
 
 const EXAMPLES: &str = "\
 Examples:
   fsage frag /mnt
   fsage frag /home --exclude .cache --top 20 --per-file files.csv
   fsage frag video.mkv
+  fsage frag /mnt --list 'fragments>=100' --list 'size>10M' --print0
   fsage frag --image fsage.img --map disk.png --out aged.json";
 
 /// Measure how fragmented files, directories and free space are
@@ -48,9 +51,21 @@ pub struct Args {
     #[arg(long)]
     no_sync: bool,
 
+    /// Ask about each file by itself, even as root on Btrfs or on XFS with reverse mapping
+    #[arg(long)]
+    fiemap: bool,
+
     /// Threads that ask the kernel [default: one a CPU, at most 8]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
+
+    /// Print only the paths of the files that meet this condition on fragments, size, mean_fragment or pinned (may be repeated)
+    #[arg(long, value_name = "CONDITION", value_parser = Test::parse, conflicts_with = "format", help_heading = "Output")]
+    list: Vec<Test>,
+
+    /// End each of those paths with a NUL and leave it as it is, for xargs -0
+    #[arg(long, requires = "list", help_heading = "Output")]
+    print0: bool,
 
     /// Stream a CSV row for every file
     #[arg(long, value_name = "FILE", help_heading = "Output")]
@@ -114,6 +129,7 @@ impl Args {
             exclude: self.exclude.clone(),
             free: !self.no_free,
             sync: !self.no_sync,
+            fiemap: self.fiemap,
             threads: self.threads.map_or(defaults.threads, usize::from),
             disk: DiskModel {
                 rpm: self.disk.disk_rpm,
@@ -149,17 +165,26 @@ pub fn run(args: Args) -> Result<Exit> {
             .note(&format!("This is the layout of the image file itself. To look inside: fsage frag --image {word}"));
     }
     let streams = [args.per_file.as_deref(), args.layout.as_deref()];
-    let mut result = args.latency.record(|recorder| frag::scan(&roots, options, streams, recorder, &terminal))?;
+    let mut list = List::new(&args.list, args.print0);
+    let mut add = |path: frag::SplitPath<'_>, file: &frag::WorstFile| list.add(path, file);
+    let lister: Option<frag::Lister<'_>> = if args.list.is_empty() { None } else { Some(&mut add) };
+    let mut result =
+        args.latency.record(|recorder| frag::scan(&roots, options, streams, lister, recorder, &terminal))?;
     terminal.clear();
     if matches!(image, Some((_, true))) {
         let message =
             "the image was not unmounted cleanly, and a scan replays no journal: its last changes are missing";
         result.warnings.add(Code::JournalNotReplayed, message);
     }
-    args.output.emit(&mut result, text::render, fragment_table)?;
+    if args.list.is_empty() {
+        args.output.emit(&mut result, text::render, fragment_table)?;
+    } else {
+        say_warnings(&result.warnings);
+        args.output.save(&mut result).and(list.finish())?;
+    }
 
     let scan = &result.body;
-    if args.output.format != Format::Text {
+    if args.output.format != Format::Text || !args.list.is_empty() {
         // The text form lists them itself.
         let unreadable = scan.scanned.unreadable.listed.iter();
         unreadable.for_each(|left_out| {

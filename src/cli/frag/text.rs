@@ -3,7 +3,7 @@
 use crate::base::text::printable;
 use crate::base::units::{format_bytes, format_count, format_percent, format_seconds, or_unknown};
 use crate::cli::table::table;
-use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan, group_name};
+use crate::frag::{Bucket, FileSummary, FreeSummary, LeftOut, ListedExtent, Scan, WorstFile, group_name};
 use crate::result::RunResult;
 
 const BAR_WIDTH: f64 = 30.0;
@@ -12,14 +12,15 @@ pub fn render(result: &RunResult<Scan>) -> String {
     let scan = &result.body;
     let mut sections = vec![format!("{}\n{}\n", heading(result), scan.verdict)];
     if let Some(files) = &scan.files {
-        sections.push(within_files(files));
+        sections.extend([within_files(files), on_disk(files)]);
         if let Some(extents) = &scan.extents {
             sections.push(extent_table(extents, &scan.addresses));
         } else if files.count > 0 {
             sections.extend([fragments_a_file(files), size_histogram("fragment size", &files.fragment_sizes)]);
-            sections.extend([size_classes(files), worst_files(scan)]);
+            sections.extend([size_classes(files), worst_files("Most fragmented files", &scan.worst)]);
+            sections.push(worst_files("Files that pin the most", &scan.most_pinned));
         }
-        sections.push(reading(scan));
+        sections.extend([directories(scan), reading(scan)]);
     }
     if let Some(free) = &scan.free {
         sections.extend([free_space(free), size_histogram("free run size", &free.histogram)]);
@@ -61,15 +62,14 @@ fn score(value: Option<f64>) -> String {
 fn within_files(files: &FileSummary) -> String {
     let mut rows =
         vec![("files", format!("{} with a layout, {}", format_count(files.count), format_bytes(files.bytes)))];
-    let without = [
-        (files.empty, "empty"),
-        (files.inline, "inline"),
-        (files.compressed, "compressed"),
-        (files.pending, "pending"),
-    ];
+    let without = [(files.empty, "empty"), (files.inline, "inline"), (files.pending, "pending")];
     rows.push((
         "of which",
-        tallies(&[(files.unwritten, "with unwritten extents"), (files.shared, "with shared extents")]),
+        tallies(&[
+            (files.unwritten, "with unwritten extents"),
+            (files.shared, "with shared extents"),
+            (files.compressed, "compressed"),
+        ]),
     ));
     rows.push(("without a layout", tallies(&without)));
     if files.reserved_bytes > 0 {
@@ -153,17 +153,55 @@ fn size_classes(files: &FileSummary) -> String {
     with_bars(&["file size", "files", "mean fragments", "layout score", "fragmented"], rows.collect())
 }
 
-fn worst_files(scan: &Scan) -> String {
-    if scan.worst.is_empty() {
+fn worst_files(title: &str, files: &[WorstFile]) -> String {
+    if files.is_empty() {
         return String::new();
     }
-    let figures = scan.worst.iter().map(|file| {
-        vec![format_count(file.fragments), format_bytes(file.size), format_bytes(file.mean_fragment_bytes)]
+    let columns = if files.iter().any(|file| file.pinned_bytes > Some(0)) { 4 } else { 3 };
+    let figures = files.iter().map(|file| {
+        let [size, mean] = [file.size, file.mean_fragment_bytes].map(format_bytes);
+        [format_count(file.fragments), size, mean, or_unknown(file.pinned_bytes, format_bytes)][..columns].to_vec()
     });
-    let figures = table(&["fragments", "size", "mean fragment"], 0, figures);
-    let paths = std::iter::once("path").chain(scan.worst.iter().map(|file| file.path.as_str()));
+    let figures = table(&["fragments", "size", "mean fragment", "pinned"][..columns], 0, figures);
+    let paths = std::iter::once("path").chain(files.iter().map(|file| file.path.as_str()));
     let lines = figures.lines().zip(paths).map(|(line, path)| format!("{line}  {}\n", printable(path)));
-    format!("Most fragmented files\n{}", lines.collect::<String>())
+    format!("{title}\n{}", lines.collect::<String>())
+}
+
+fn on_disk(files: &FileSummary) -> String {
+    if files.algorithms.is_empty() && files.shared == 0 {
+        return String::new();
+    }
+    let [shared, exclusive] = [files.shared_bytes, files.exclusive_bytes].map(format_bytes);
+    let doubt = if files.shared > 0 { ", though a snapshot or a file outside the scan may" } else { "" };
+    let pinned = files.pinned_bytes.filter(|&bytes| bytes > 0);
+    let mut rows = vec![
+        ("taken", or_unknown(files.disk_bytes, format_bytes)),
+        (
+            "pinned",
+            pinned.map(|bytes| format!("{} that no file reaches{doubt}", format_bytes(bytes))).unwrap_or_default(),
+        ),
+        ("the files' data", format!("{exclusive} exclusive, {shared} shared")),
+    ];
+    for one in &files.algorithms {
+        let [disk, data, referenced] = [one.disk_bytes, one.uncompressed_bytes, one.referenced_bytes].map(format_bytes);
+        let ratio = or_unknown(one.ratio, |ratio| format!("{ratio:.2}"));
+        let name = if one.name == "none" { "not compressed" } else { &one.name };
+        rows.push((name, format!("{disk} for {data} (ratio {ratio}), {referenced} referenced")));
+    }
+    facts("On the disk", rows)
+}
+
+fn directories(scan: &Scan) -> String {
+    let Some((found, worst)) = scan.directories.as_ref().and_then(|found| Some((found, found.worst.as_ref()?))) else {
+        return String::new();
+    };
+    let [fragmented, count, most] = [found.fragmented, found.count, found.max_fragments].map(format_count);
+    let rows = vec![
+        ("fragmented", format!("{fragmented} of {count}")),
+        ("worst", format!("{}, in {most} pieces", printable(worst))),
+    ];
+    facts("Directories", rows)
 }
 
 fn extent_table(extents: &[ListedExtent], addresses: &str) -> String {

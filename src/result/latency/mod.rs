@@ -24,6 +24,7 @@ const SIGNIFICANT_DIGITS: u8 = 3;
 #[strum(serialize_all = "snake_case")]
 pub enum Timed {
     Append,
+    Bulk,
     Clone,
     Close,
     Create,

@@ -1,6 +1,11 @@
 //! What only Btrfs has.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 
 use super::{left_out, number, scan};
 use crate::support::{Disk, fsage, fsage_as_nobody, tool, warning_codes};
@@ -65,22 +70,44 @@ fn an_image_with_duplicated_data_is_as_full_as_when_mounted() {
 
 #[test]
 #[ignore = "needs root"]
-fn compressed_and_inline_files_are_not_called_fragmented_or_whole() {
+fn a_compressed_file_has_its_true_fragments_for_root_and_a_lower_bound_for_others() {
     let disk = Disk::with_options("btrfs", 200, "", "compress=zstd");
-    fs::write(disk.join("zeros"), vec![0; 4 << 20]).unwrap();
     fs::write(disk.join("tiny"), [b'x'; 1000]).unwrap();
-    let result = scan(disk.path());
-    let counts = ["count", "fragmented", "contiguous", "compressed", "inline"].map(|key| number(&result["files"][key]));
-    assert_eq!((counts, warning_codes(&result)), ([0, 0, 0, 1, 1], vec!["compressed_files"]));
-    assert!(result["files"]["layout_score"].is_null() && result["worst"][0].is_null());
-    let first = &scan(disk.join("zeros"))["extents"][0];
-    assert!(first["fragment"].is_null() && first["flags"][0] == "compressed");
+    // Each piece takes one block. Between them lie 4 KiB or 256 KiB of another file.
+    let [mut database, mut other] = ["database", "other"].map(|name| fs::File::create(disk.join(name)).unwrap());
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    for piece in 0..20 {
+        database.write_all(&[7; 256 << 10]).and_then(|()| database.sync_all()).unwrap();
+        let noise: Vec<u8> = (0..if piece % 2 == 0 { 4 << 10 } else { 256 << 10 }).map(|_| random.random()).collect();
+        other.write_all(&noise).and_then(|()| other.sync_all()).unwrap();
+    }
+    database.write_all_at(&[8; 256 << 10], 1 << 20).unwrap();
+    // The file's extents by btrfs-progs, as `extent data disk byte ADDRESS nr LENGTH`.
+    disk.sync();
+    let tree = tool("btrfs inspect-internal dump-tree -t 5").arg(&disk.device).ok().stdout;
+    let inode = format!("key ({} EXTENT_DATA", disk.join("database").metadata().unwrap().ino());
+    let extent = |item: &str| {
+        let words: Vec<&str> = item.split_once("disk byte").unwrap().1.split_whitespace().collect();
+        [0, 2].map(|at| words[at].parse::<u64>().unwrap())
+    };
+    let extents: Vec<[u64; 2]> = tree.split(&inode).skip(1).map(extent).collect();
+    let pieces = 1 + extents.windows(2).filter(|pair| pair[0][0] + pair[0][1] != pair[1][0]).count() as u64;
+    assert!(extents.len() == 40 && pieces > 10, "{extents:?}");
 
-    tool("fallocate -l 8k").arg(disk.join("plain")).ok();
-    let result = scan(disk.path());
-    assert_eq!((number(&result["files"]["count"]), number(&result["files"]["compressed_bytes"])), (1, 4 << 20));
-    assert!(result["disk_estimate"].is_null() && result["tree"].is_null());
-    assert!(result["verdict"].as_str().unwrap().contains("4 MiB in compressed files"));
+    let result = fsage("frag --exclude other").arg(disk.path()).json();
+    let counts = ["count", "fragments", "bytes", "compressed", "inline"].map(|key| number(&result["files"][key]));
+    assert_eq!((counts, warning_codes(&result)), ([1, pieces, 40 * 4096, 1, 1], vec![]));
+    assert!(result["verdict"].as_str().unwrap().contains("btrfs filesystem defragment -r would join"));
+    assert_eq!(number(&scan(disk.join("database"))["files"]["fragments"]), pieces);
+
+    let result = fsage_as_nobody(disk.scratch.path(), "frag mnt --no-free --exclude other").json();
+    assert!((2..pieces).contains(&number(&result["files"]["fragments"])), "{}", result["files"]);
+    assert_eq!((number(&result["files"]["bounded"]), warning_codes(&result)), (1, vec!["compressed_files"]));
+    let unknown = ["/disk_estimate", "/tree", "/files/disk_bytes", "/files/pinned_bytes", "/files/layout_score"];
+    assert!(unknown.iter().all(|key| result.pointer(key).unwrap().is_null()));
+    assert!(result["verdict"].as_str().unwrap().contains("5 MiB in compressed files has only a lower bound"));
+    let ran = fsage_as_nobody(disk.scratch.path(), "frag mnt --no-free --list pinned>0").exits(1);
+    assert!(ran.stderr.contains("need root"), "{}", ran.stderr);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod awkward;
 mod btrfs;
+mod bulk;
 mod oracles;
 mod outputs;
 

@@ -164,7 +164,13 @@ fn a_tree_that_fsage_aged_agrees_with_filefrag_and_with_the_last_sample() {
         disk.remount();
         let files = &scan_like_filefrag(&disk, &disk.join("fsage-data/tree"))["files"];
         assert_eq!(number(&files["count"]) + number(&files["empty"]), number(&aged["live_files"]), "{filesystem}");
-        assert_eq!(*files, aged["files"], "{filesystem}");
+        // A run asks by FIEMAP, which on Btrfs leaves these unknown.
+        let is_shared = |key: &&String| {
+            filesystem != "btrfs" || !["disk_bytes", "pinned_bytes", "algorithms"].contains(&key.as_str())
+        };
+        for key in files.as_object().unwrap().keys().filter(is_shared) {
+            assert_eq!(files[key], aged["files"][key], "{key} on {filesystem}");
+        }
     }
 }
 

@@ -81,29 +81,77 @@ pub fn planner(lab: &Lab) -> Result<Vec<Line>> {
     Ok(bounds.into_iter().chain(tenfold("age, planning 500 GiB / 50 GiB", &runs)).collect())
 }
 
-/// Both have two threads, and churn 20 GiB twice over.
-pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
+/// The headline command on a new image, from its start to its exit.
+fn headline(lab: &Lab, flags: &str) -> Result<Ran> {
+    let folder = tempfile::tempdir_in(&lab.images)?;
+    lab.fsage(
+        &format!("age --profile agrawal --fill 0.8 --churn 100x {flags} --image"),
+        &folder.path().join("aged.img"),
+    )
+}
+
+pub fn against_earlier_build(lab: &Lab, earlier: &Lab) -> Result<Vec<Line>> {
+    let line = |(filesystem, bound)| {
+        let flags = format!("--fs {filesystem}");
+        let runs = alternate(lab.pairs, || headline(lab, &flags), || headline(earlier, &flags))?;
+        // Only ext4 repeats a layout.
+        let same: &[&str] =
+            if filesystem == "ext4" { &["/digest", "/files/fragment_sizes", "/free"] } else { &["/digest"] };
+        for (key, (ours, theirs)) in same.iter().flat_map(|key| runs.iter().map(move |pair| (key, pair))) {
+            if ours.result.pointer(key) != theirs.result.pointer(key) {
+                eprintln!("{key} differs on {filesystem}");
+            }
+        }
+        let pairs = runs.iter().map(|(ours, theirs)| (ours.seconds, theirs.seconds)).collect();
+        Ok(Line::new(
+            format!("age, the headline run, {filesystem} / the earlier build"),
+            "s",
+            Target::AtMost(bound),
+            pairs,
+        ))
+    };
+    [("ext4", 0.5), ("xfs", 0.8), ("btrfs", 0.6)].into_iter().map(line).collect()
+}
+
+/// Runs Agrawal at 0.8 with two threads, and returns the operations and the seconds.
+fn run_geriatrix(lab: &Lab, geriatrix: &Path, disk: &Disk, bytes: u64, churn: u64) -> Result<(f64, f64)> {
     let profile =
         (geriatrix.ancestors().map(|folder| folder.join("profiles/agrawal")).find(|profile| profile.is_dir()))
             .context("--geriatrix: no folder above it holds profiles/agrawal")?;
+    let words = format!(
+        "-n {bytes} -u 0.8 -r 1 -t 2 -i {churn} -f 0 -p 0 -c 0 -q 0 -w 10 -b posix -x age.out -y size.out -z dir.out"
+    );
+    let mut command = lab.command(geriatrix, &words);
+    for (flag, name) in [("-a", "age"), ("-s", "size"), ("-d", "dir")] {
+        command.arg(flag).arg(profile.join(format!("{name}_distribution.txt")));
+    }
+    let (printed, seconds) = timed(command.arg("-m").arg(&disk.path))?;
+    let ops = printed.lines().find_map(|line| line.trim().strip_prefix("Total number of operations = "));
+    Ok((ops.context("Geriatrix printed no count of operations")?.parse()?, seconds))
+}
+
+/// Both have two threads. They churn 20 GiB twice over with no syncs, and then do the headline job.
+pub fn against_geriatrix(lab: &Lab, geriatrix: &Path) -> Result<Vec<Line>> {
     // Geriatrix drifts above its fill, and retries a full disk for ever.
     let fresh = || Disk::sparse(lab, "ext4", 24);
     let words = format!("{AGRAWAL} --capacity 20G --churn 2x --threads 2");
     let ours = || ops_per_second(&lab.fsage(&words, &fresh()?.path)?);
-    let theirs = || {
-        let disk = fresh()?;
-        let words =
-            "-n 21474836480 -u 0.8 -r 1 -t 2 -i 2 -f 0 -p 0 -c 0 -q 0 -w 10 -b posix -x age.out -y size.out -z dir.out";
-        let mut command = lab.command(geriatrix, words);
-        for (flag, name) in [("-a", "age"), ("-s", "size"), ("-d", "dir")] {
-            command.arg(flag).arg(profile.join(format!("{name}_distribution.txt")));
-        }
-        let (printed, seconds) = timed(command.arg("-m").arg(&disk.path))?;
-        let ops = printed.lines().find_map(|line| line.trim().strip_prefix("Total number of operations = "));
-        Ok(ops.context("Geriatrix printed no count of operations")?.parse::<f64>()? / seconds)
+    let theirs = || run_geriatrix(lab, geriatrix, &fresh()?, 20 << 30, 2).map(|(ops, seconds)| ops / seconds);
+    let rates = alternate(lab.pairs, ours, theirs)?;
+
+    let their_job = || {
+        let disk = Disk::sparse(lab, "ext4", 2)?;
+        let (ops, seconds) = run_geriatrix(lab, geriatrix, &disk, 1 << 30, 100)?;
+        let space = nix::sys::statvfs::statvfs(&disk.path)?;
+        let fill = ((space.blocks() - space.blocks_free()) * space.fragment_size()) as f64 / f64::from(1 << 30);
+        eprintln!("Geriatrix did {ops} operations, and filled {fill:.3} of its 1 GiB");
+        Ok(seconds)
     };
-    let pairs = alternate(lab.pairs, ours, theirs)?;
-    Ok(vec![Line::new("age, 2 threads, 20 GiB / Geriatrix", "ops/s", Target::AtLeast(8.0), pairs)])
+    let times = alternate(lab.pairs, || Ok(headline(lab, "--threads 2")?.seconds), their_job)?;
+    Ok(vec![
+        Line::new("age, 2 threads, 20 GiB / Geriatrix", "ops/s", Target::AtLeast(8.0), rates),
+        Line::new("age, the headline run, 2 threads / Geriatrix", "s", Target::AtMost(1.0), times),
+    ])
 }
 
 /// A sync costs both the same, so beside fs-drift's default share of them a second line has the least it allows.

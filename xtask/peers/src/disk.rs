@@ -20,16 +20,25 @@ pub struct Disk {
 
 impl Disk {
     pub fn sparse(lab: &Lab, filesystem: &'static str, gibibytes: u64) -> Result<Self> {
-        Self::new(lab, filesystem, |image| image.set_len(gibibytes << 30))
+        Self::with_options(lab, filesystem, gibibytes, "")
+    }
+
+    pub fn with_options(lab: &Lab, filesystem: &'static str, gibibytes: u64, mkfs_options: &str) -> Result<Self> {
+        Self::new(lab, filesystem, mkfs_options, |image| image.set_len(gibibytes << 30))
     }
 
     /// An ext4 whose image is written in full, so that neither side pays for filling its holes.
     pub fn dense(lab: &Lab, gibibytes: u64) -> Result<Self> {
         let mebibyte = vec![0; 1 << 20];
-        Self::new(lab, "ext4", |mut image| (0..gibibytes << 10).try_for_each(|_| image.write_all(&mebibyte)))
+        Self::new(lab, "ext4", "", |mut image| (0..gibibytes << 10).try_for_each(|_| image.write_all(&mebibyte)))
     }
 
-    fn new(lab: &Lab, filesystem: &'static str, size: impl Fn(&File) -> std::io::Result<()>) -> Result<Self> {
+    fn new(
+        lab: &Lab,
+        filesystem: &'static str,
+        mkfs_options: &str,
+        size: impl Fn(&File) -> std::io::Result<()>,
+    ) -> Result<Self> {
         let nameless = tempfile::tempfile_in(&lab.images).context("cannot create an image")?;
         size(&nameless).and_then(|()| nameless.sync_all()).context("cannot size an image")?;
         let image = format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&nameless));
@@ -45,7 +54,7 @@ impl Disk {
         } else {
             "-q -K"
         };
-        output(lab.command(format!("mkfs.{filesystem}"), options).arg(&disk.device))?;
+        output(lab.command(format!("mkfs.{filesystem}"), &format!("{options} {mkfs_options}")).arg(&disk.device))?;
         std::fs::create_dir_all(&disk.path)?;
         disk.mount()?;
         Ok(disk)

@@ -36,12 +36,47 @@ fn scan(lab: &Lab, tree: &Path, files: u64) -> Result<Ran> {
     Ok(ran)
 }
 
+const FILEFRAG: &str = "find \"$1\" -type f -print0 | xargs -0 filefrag >/dev/null";
+/// Each filesystem with what mkfs needs for its bulk query, and the MiB that 2 million files may take.
+const KINDS: [(&str, &str, f64); 3] = [("ext4", "", 64.0), ("xfs", "-m rmapbt=1", 192.0), ("btrfs", "", 64.0)];
+
+/// Files a second of a script that is given `tree`.
+fn rate_of(lab: &Lab, script: &str, tree: &Path) -> Result<f64> {
+    Ok(FILES as f64 / timed(lab.command("sh", "-c").args([script, "sh"]).arg(tree))?.1)
+}
+
+/// As root, on whole filesystems, warm. ext4 has no bulk query, and is held against the earlier build.
+pub fn in_bulk(lab: &Lab, earlier: Option<&Lab>) -> Result<Vec<Line>> {
+    let mut lines = Vec::new();
+    for (filesystem, options, _) in KINDS {
+        let disk = Disk::with_options(lab, filesystem, 6, options)?;
+        make_tree(&disk, FILES)?;
+        let rate = |lab: &Lab| Ok(FILES as f64 / scan(lab, &disk.path, FILES)?.seconds);
+        let mut against = |peer: &str, target: f64, theirs: &dyn Fn() -> Result<f64>| {
+            let (work, pairs) =
+                (format!("frag, 200,000 files, {filesystem} / {peer}"), alternate(lab.pairs, || rate(lab), theirs)?);
+            lines.push(Line::new(work, "files/s", Target::AtLeast(target), pairs));
+            anyhow::Ok(())
+        };
+        rate(lab)?;
+        if filesystem != "ext4" {
+            against("find and filefrag", 5.0, &|| rate_of(lab, FILEFRAG, &disk.path))?;
+        } else if let Some(earlier) = earlier {
+            against("the earlier build", 1.0, &|| rate(earlier))?;
+        }
+        if filesystem == "btrfs" {
+            against("compsize", 1.0, &|| rate_of(lab, "compsize \"$1\"", &disk.path))?;
+        }
+    }
+    Ok(lines)
+}
+
 pub fn against_e2fsprogs(lab: &Lab) -> Result<Vec<Line>> {
     let disk = Disk::sparse(lab, "ext4", 6)?;
     let (tree, tenth) = (make_tree(&disk, FILES)?, make_tree(&disk, FILES / 10)?);
     let ours = || Ok(FILES as f64 / scan(lab, &tree, FILES)?.seconds);
-    let shell = |script: &str| Ok(FILES as f64 / timed(lab.command("sh", "-c").args([script, "sh"]).arg(&tree))?.1);
-    let filefrag = || shell("find \"$1\" -type f -print0 | xargs -0 filefrag >/dev/null");
+    let shell = |script: &str| rate_of(lab, script, &tree);
+    let filefrag = || shell(FILEFRAG);
 
     let cold =
         alternate(lab.pairs, || disk.remount().and_then(|()| ours()), || disk.remount().and_then(|()| filefrag()))?;
@@ -70,8 +105,11 @@ pub fn against_e2fsprogs(lab: &Lab) -> Result<Vec<Line>> {
 }
 
 pub fn memory_on_millions(lab: &Lab) -> Result<Vec<Line>> {
-    let disk = Disk::sparse(lab, "ext4", 40)?;
-    let tree = make_tree(&disk, 10 * FILES)?;
-    let peak = scan(lab, &tree, 10 * FILES)?.peak_mib;
-    Ok(vec![Line::new("frag, 2 million files / its bound", "MiB", Target::AtMost(1.0), vec![(peak, 64.0)])])
+    let line = |(filesystem, options, bound)| {
+        let disk = Disk::with_options(lab, filesystem, 40, options)?;
+        make_tree(&disk, 10 * FILES)?;
+        let pairs = vec![(scan(lab, &disk.path, 10 * FILES)?.peak_mib, bound)];
+        Ok(Line::new(format!("frag, 2 million files, {filesystem} / its bound"), "MiB", Target::AtMost(1.0), pairs))
+    };
+    KINDS.into_iter().map(line).collect()
 }

@@ -42,6 +42,11 @@ impl Lab {
         Ok(Self { fsage, images, scratch, pairs })
     }
 
+    /// The same lab, with another build.
+    pub fn with(&self, fsage: PathBuf) -> Self {
+        Self { fsage, images: self.images.clone(), scratch: self.scratch.clone(), pairs: self.pairs }
+    }
+
     /// Runs `fsage WORDS PATH` in the scratch folder.
     pub fn fsage(&self, words: &str, path: &Path) -> Result<Ran> {
         // A child's peak memory starts at its parent's, so the parent must be a small program.

@@ -23,6 +23,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("mkfs.xfs", "xfsprogs"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("losetup", "mount"),
+    ("compsize", "btrfs-compsize"),
     ("fio", "fio"),
     ("time", "time"),
 ];
@@ -33,12 +34,16 @@ enum Row {
     AgeLoop,
     /// age with two threads against two bare loops side by side
     AgeThreads,
+    /// The headline run against an earlier build, on each filesystem (only with --earlier)
+    AgeWait,
     /// age writing large files against fio
     AgeWrite,
     /// The planner's speed and memory, and both at ten times the capacity
     AgePlan,
     /// frag against filefrag, e4defrag -c and e2freefrag, and at ten times the files
     Frag,
+    /// frag's bulk queries against filefrag and compsize, and with --earlier ext4 against that build
+    FragBulk,
     /// bench against fio, and its memory
     Bench,
     /// age against Geriatrix (only with --geriatrix)
@@ -70,6 +75,10 @@ struct Args {
     #[arg(long, value_name = "PATH")]
     fsage: Option<PathBuf>,
 
+    /// An earlier build of fsage
+    #[arg(long, value_name = "PATH", required_if_eq("rows", "age-wait"))]
+    earlier: Option<PathBuf>,
+
     /// Geriatrix's binary, somewhere below the folder that holds its profiles
     #[arg(long, value_name = "PATH", required_if_eq("rows", "geriatrix"))]
     geriatrix: Option<PathBuf>,
@@ -94,6 +103,7 @@ fn main() -> Result<()> {
     ensure!(xtask::packages::is_root(), "mounting the images needs root");
     ensure!(args.images.is_dir(), "--images {} is not a directory", args.images.display());
     let (geriatrix, fs_drift) = (program("--geriatrix", args.geriatrix)?, program("--fs-drift", args.fs_drift)?);
+    let earlier = program("--earlier", args.earlier)?;
     xtask::packages::install(NEEDS)?;
     let fsage = match program("--fsage", args.fsage)? {
         Some(fsage) => fsage,
@@ -104,6 +114,7 @@ fn main() -> Result<()> {
     };
     let by_default = |row: &Row| match row {
         Row::Geriatrix => geriatrix.is_some(),
+        Row::AgeWait => earlier.is_some(),
         Row::FsDrift => fs_drift.is_some(),
         _ => ![Row::FragLarge, Row::Twin, Row::TwinLarge].contains(row),
     };
@@ -114,7 +125,10 @@ fn main() -> Result<()> {
     };
 
     let lab = Lab::enter(fsage, args.images, args.pairs.into())?;
+    let earlier = earlier.map(|build| lab.with(build));
     let measure = |row| match row {
+        Row::AgeWait => age::against_earlier_build(&lab, earlier.as_ref().context("give --earlier PATH")?),
+        Row::FragBulk => frag::in_bulk(&lab, earlier.as_ref()),
         Row::AgeLoop => age::against_bare_loops(&lab, 1),
         Row::AgeThreads => age::against_bare_loops(&lab, 2),
         Row::AgeWrite => age::against_fio(&lab),
