@@ -15,6 +15,7 @@ mod frag;
 pub mod harness;
 mod plan;
 mod profile;
+mod record;
 mod report;
 mod result;
 mod simulate;

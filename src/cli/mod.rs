@@ -10,6 +10,7 @@ mod mount_args;
 mod output;
 mod outputs;
 mod profile;
+mod record;
 mod report;
 mod stored_run;
 mod study;
@@ -53,6 +54,7 @@ enum Command {
     Frag(Box<frag::Args>),
     Bench(Box<bench::Args>),
     Time(Box<time::Args>),
+    Record(Box<record::Args>),
     Replay(Box<age::ReplayArgs>),
     Twin(Box<twin::Args>),
     Verify(stored_run::VerifyArgs),
@@ -89,6 +91,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Frag(args) => frag::run(*args),
         Command::Bench(args) => bench::run(*args),
         Command::Time(args) => time::run(*args),
+        Command::Record(args) => record::run(*args),
         Command::Replay(args) => age::replay(*args),
         Command::Twin(args) => twin::run(*args),
         Command::Verify(args) => stored_run::verify(args),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::age::state::{self, Checkpoint};
+use crate::base::console::Silent;
 use crate::base::keys::Keys;
 use crate::base::text::decode;
 use crate::base::toml_form;
@@ -13,6 +14,7 @@ use crate::frag::layout::Inode;
 use crate::plan::model::Model;
 use crate::plan::{Budget, Ledger, Op, Planner, Schedule, Stop, Tally};
 use crate::profile::{Profile, drift_table, geriatrix};
+use crate::record::Recording;
 use crate::result::Saved;
 use crate::result::latency::Recorder;
 use crate::sys::{btrfs, fsmap};
@@ -98,5 +100,16 @@ pub fn result(data: &[u8]) {
 pub fn twin(data: &[u8]) {
     if let Ok(source) = crate::twin::Source::parse(&decode(data).0, "source", None) {
         crate::twin::check_planning(&source);
+    }
+}
+
+/// A log that is accepted must give a trace that can be carried out.
+pub fn record(data: &[u8]) {
+    for keep_names in [false, true] {
+        let scratch = crate::sys::file::in_memory(b"").expect("no file in memory");
+        let mut recording = Recording::new("/r".as_ref(), keep_names, scratch).expect("no recording");
+        if recording.read(data, "log", &Silent).is_ok() {
+            assert_eq!(recording.play(|_| Ok(())).err().map(|error| error.to_string()), None);
+        }
     }
 }

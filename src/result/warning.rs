@@ -31,6 +31,10 @@ use crate::base::text::{read_file, show};
 pub enum Code {
     BenchSkipped,
     CacheUnchecked,
+    CallsMissed,
+    ChangesUnseen,
+    #[strum(props(exit = "partial"))]
+    CommandFailed,
     Compressed,
     CompressedFiles,
     DigestsDiffer,
@@ -56,6 +60,8 @@ pub enum Code {
     LayoutHoles,
     #[strum(props(exit = "partial"))]
     LayoutNotWritten,
+    LogCutShort,
+    LogLinesSkipped,
     #[strum(props(taints = true))]
     LoopCached,
     LostEvents,
@@ -96,6 +102,7 @@ pub enum Code {
     SeveralDevices,
     ShardsMissing,
     ShortRun,
+    SizesGuessed,
     SizesLeftOut,
     SnapshotsDroppedEarly,
     #[strum(props(exit = "partial"))]
@@ -123,6 +130,7 @@ pub enum Code {
     WouldNotFit,
     #[strum(props(taints = true))]
     WritesCached,
+    WritesUnseen,
     #[strum(props(taints = true))]
     ZeroData,
     /// From a newer version.

@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 16] = [
     &["profile"],
     &["frag"],
     &["bench"],
-    &["age"],
+    &["age", "record"],
     &["time", "twin"],
     &["compare"],
     &["report"],

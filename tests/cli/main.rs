@@ -9,6 +9,7 @@ mod frag;
 mod image;
 mod layers;
 mod limits;
+mod record;
 mod report;
 mod study;
 mod support;

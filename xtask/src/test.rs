@@ -17,6 +17,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("hyperfine", "hyperfine"),
     ("strace", "strace"),
     ("git", "git"),
+    ("sqlite3", "sqlite3"),
     ("mpirun", "openmpi-bin"),
     ("chromium", "chromium"),
 ];

@@ -1,0 +1,302 @@
+//! Each file's size and names, and the operations that change them. A file with no name in the trace is followed in
+//! silence, since it may be moved below the root.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::spool::{Found, Spool};
+use crate::base::units::MAX_SIZE;
+use crate::plan::{BLOCK, KEEP_SIZE, Kind, Op};
+
+/// A replay needs a descriptor for each file that is held open, and for each copy of it.
+const MOST_HELD: usize = 32;
+/// Leaves room for the sum of a guess and what was appended to it.
+const LARGEST: u64 = MAX_SIZE / 16;
+/// Starts the names that the trace has and the recorded tree had not.
+pub const OWN_PREFIX: &str = ".fsage-";
+
+pub type FileId = u64;
+
+/// Where a file of unknown size came from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// It was there before the log began.
+    Earlier,
+    /// Opened with `O_CREAT`: new, unless it turns out to hold more than the log wrote.
+    Either,
+    /// Something that is not in the log made it.
+    Elsewhere,
+}
+
+/// What is needed to correct a file's first size, while its size is only the least that it can be.
+struct Guess {
+    source: Source,
+    /// The number and path of its `create`.
+    creation: Option<(u64, Vec<u8>)>,
+    appended: u64,
+}
+
+#[derive(Default)]
+struct File {
+    size: u64,
+    guess: Option<Guess>,
+    /// In the trace. A file that is open but has no links keeps one, as it keeps its blocks.
+    names: Vec<Vec<u8>>,
+    links: u64,
+    descriptions: u64,
+}
+
+pub struct Files {
+    pub spool: Spool,
+    files: HashMap<FileId, File>,
+    last_id: FileId,
+    last_name: u64,
+    /// Open in the trace under their first names, oldest first.
+    held: VecDeque<FileId>,
+}
+
+impl Files {
+    pub fn new(spool: Spool) -> Self {
+        Self { spool, files: HashMap::new(), last_id: 0, last_name: 0, held: VecDeque::new() }
+    }
+
+    pub fn new_name(&mut self, prefix: &str) -> Vec<u8> {
+        self.last_name += 1;
+        format!("{prefix}{}", self.last_name).into_bytes()
+    }
+
+    /// A file that has no name yet. With a `source`, it may be larger than `size`.
+    pub fn add(&mut self, size: u64, source: Option<Source>) -> FileId {
+        self.last_id += 1;
+        let guess = source.map(|source| Guess { source, creation: None, appended: 0 });
+        self.files.insert(self.last_id, File { size, guess, ..File::default() });
+        self.last_id
+    }
+
+    fn file(&mut self, id: FileId) -> &mut File {
+        self.files.entry(id).or_default()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.files.len() as u64
+    }
+
+    pub fn size(&mut self, id: FileId) -> u64 {
+        self.file(id).size
+    }
+
+    pub fn is_in_trace(&mut self, id: FileId) -> bool {
+        !self.file(id).names.is_empty()
+    }
+
+    /// `None` is a name outside the root.
+    pub fn link(&mut self, id: FileId, name: Option<&[u8]>) {
+        let file = self.file(id);
+        let stand_in = if file.links == 0 { file.names.first().cloned() } else { None };
+        file.links += 1;
+        self.rename(id, stand_in.as_deref(), name);
+    }
+
+    pub fn unlink(&mut self, id: FileId, name: Option<&[u8]>) {
+        let file = self.file(id);
+        file.links = file.links.saturating_sub(1);
+        let keeps_blocks = name.is_some() && file.links == 0 && file.descriptions > 0;
+        let stand_in = keeps_blocks.then(|| self.new_name(OWN_PREFIX));
+        self.rename(id, name, stand_in.as_deref());
+        self.forget_if_unused(id);
+    }
+
+    pub fn rename(&mut self, id: FileId, from: Option<&[u8]>, to: Option<&[u8]>) {
+        if from.is_some() {
+            self.let_go(id);
+        }
+        let file = self.files.entry(id).or_default();
+        file.names.retain(|name| Some(&name[..]) != from);
+        match (from, to, file.names.first()) {
+            (Some(from), Some(to), _) => self.spool.push(Op::new(Kind::Rename, from).to(to)),
+            (Some(from), None, _) => self.spool.push(Op::new(Kind::Delete, from)),
+            (None, Some(to), Some(other)) => self.spool.push(Op::new(Kind::Hardlink, other).to(to)),
+            (None, Some(to), None) => {
+                if let Some(guess) = &mut file.guess {
+                    (guess.creation, guess.appended) = (Some((self.spool.count, to.to_vec())), 0);
+                    if guess.source != Source::Either {
+                        let was_there = guess.source == Source::Earlier;
+                        let found =
+                            Found { path: to.to_vec(), is_file: true, size: file.size, is_guess: true, was_there };
+                        self.spool.found.insert(self.spool.count, found);
+                    }
+                }
+                self.spool.push(Op::new(Kind::Create, to).range(0, file.size));
+            }
+            (None, None, _) => {}
+        }
+        file.names.extend(to.map(<[u8]>::to_vec));
+        if let (Some(guess), true) = (&mut file.guess, file.names.is_empty()) {
+            (guess.source, guess.creation) = (Source::Elsewhere, None);
+        }
+    }
+
+    pub fn open(&mut self, id: FileId) {
+        self.file(id).descriptions += 1;
+    }
+
+    pub fn close(&mut self, id: FileId) {
+        let file = self.file(id);
+        file.descriptions = file.descriptions.saturating_sub(1);
+        if file.descriptions == 0 {
+            self.let_go(id);
+            self.forget_if_unused(id);
+        }
+    }
+
+    /// As the end of the program does.
+    pub fn close_all(&mut self) {
+        let mut open: Vec<FileId> =
+            self.files.iter().filter(|(_, file)| file.descriptions > 0).map(|(&id, _)| id).collect();
+        open.sort_unstable();
+        for id in open {
+            self.file(id).descriptions = 1;
+            self.close(id);
+        }
+    }
+
+    fn forget_if_unused(&mut self, id: FileId) {
+        let file = self.file(id);
+        if file.links == 0 && file.descriptions == 0 {
+            self.emit(id, Kind::Delete, 0, 0);
+            self.files.remove(&id);
+        }
+    }
+
+    /// A replay starts the writeback of each write to a file that is not held, which the program did not.
+    fn hold(&mut self, id: FileId) {
+        if self.held.contains(&id) || self.file(id).descriptions == 0 || !self.is_in_trace(id) {
+            return;
+        }
+        if self.held.len() == MOST_HELD {
+            self.let_go(self.held[0]);
+        }
+        self.held.push_back(id);
+        self.emit(id, Kind::Open, 0, 0);
+    }
+
+    fn let_go(&mut self, id: FileId) {
+        if let Some(index) = self.held.iter().position(|&held| held == id) {
+            self.held.remove(index);
+            self.emit(id, Kind::Close, 0, 0);
+        }
+    }
+
+    /// For an operation that changes no size.
+    pub fn emit(&mut self, id: FileId, kind: Kind, offset: u64, length: u64) {
+        self.emit_to(id, Op::new(kind, b"").range(offset, length));
+    }
+
+    fn emit_to(&mut self, id: FileId, op: Op<'_>) {
+        if let Some(path) = self.files.get(&id).and_then(|file| file.names.first()) {
+            if op.offset.saturating_add(op.length) > LARGEST {
+                self.spool.fail(bad_input!("a file passes 64 PiB"));
+            }
+            self.spool.push(Op { path, ..op });
+        }
+    }
+
+    /// Takes in what a call showed of a file's size: all of it, or the least that it can be.
+    pub fn learn(&mut self, id: FileId, size: u64, is_exact: bool) {
+        let file = self.files.entry(id).or_default();
+        let Some(guess) = &file.guess else { return };
+        if let Some((number, path)) = &guess.creation {
+            if size > file.size {
+                let (size, was_there) =
+                    (size.min(LARGEST).saturating_sub(guess.appended), guess.source != Source::Elsewhere);
+                self.spool
+                    .found
+                    .insert(*number, Found { path: path.clone(), is_file: true, size, is_guess: true, was_there });
+            }
+            self.spool.found.entry(*number).and_modify(|found| found.is_guess = !is_exact);
+        }
+        file.size = file.size.max(size.min(LARGEST));
+        if is_exact {
+            file.guess = None;
+        }
+    }
+
+    pub fn read(&mut self, id: FileId, offset: u64, length: u64) {
+        if length > 0 {
+            self.learn(id, offset.saturating_add(length), false);
+            self.emit(id, Kind::Read, offset, length);
+        }
+    }
+
+    /// With no `offset`, it appends. Returns where the write ended.
+    pub fn write(&mut self, id: FileId, offset: Option<u64>, length: u64) -> u64 {
+        // A write far into an old file is more likely an overwrite than the end of a hole.
+        if self.file(id).guess.as_ref().is_some_and(|guess| guess.source == Source::Earlier) {
+            self.learn(id, offset.unwrap_or(0), false);
+        }
+        let file = self.file(id);
+        let appends = offset.is_none() || (offset == Some(file.size) && file.guess.is_none());
+        let start = offset.unwrap_or(file.size);
+        let end = start.saturating_add(length).min(LARGEST);
+        if length > 0 {
+            file.size = file.size.max(end);
+            if let (Some(guess), true) = (&mut file.guess, appends) {
+                guess.appended = guess.appended.saturating_add(length);
+            }
+            self.hold(id);
+            self.emit(id, if appends { Kind::Append } else { Kind::Write }, start, length);
+        }
+        end
+    }
+
+    pub fn truncate(&mut self, id: FileId, size: u64) {
+        let file = self.file(id);
+        (file.size, file.guess) = (size.min(LARGEST), None);
+        self.emit(id, Kind::Truncate, 0, size);
+    }
+
+    pub fn allocate(&mut self, id: FileId, offset: u64, length: u64, keeps_size: bool) {
+        if length == 0 {
+            return;
+        }
+        if !keeps_size {
+            let file = self.file(id);
+            file.size = file.size.max(offset.saturating_add(length).min(LARGEST));
+        }
+        self.emit_to(
+            id,
+            Op::new(Kind::Fallocate, b"").range(offset, length).to(if keeps_size { KEEP_SIZE } else { b"" }),
+        );
+    }
+
+    /// A reflink, of which the trace gets as a write what it cannot share. A `length` of 0 reaches to the source's end.
+    pub fn reflink(&mut self, (source, from): (FileId, u64), (id, offset): (FileId, u64), length: u64) {
+        let rest = self.size(source).saturating_sub(from);
+        let length = if length == 0 { rest } else { length };
+        let mut sure_name = |id| {
+            let file = self.file(id);
+            file.names.first().filter(|_| file.guess.is_none()).cloned()
+        };
+        let mut shared = 0;
+        if let (Some(_), Some(to)) = (sure_name(source), sure_name(id))
+            && source != id
+            && from == offset
+            && offset.is_multiple_of(BLOCK)
+            && (1..=rest).contains(&length)
+        {
+            if offset == 0 && length == rest && self.size(id) == 0 && self.file(id).names.len() == 1 {
+                // Only a new file can share a last block that is partly filled.
+                shared = length;
+                self.let_go(id);
+                self.emit(id, Kind::Delete, 0, 0);
+                self.emit_to(source, Op::new(Kind::Clone, b"").to(&to));
+            } else if length >= BLOCK {
+                shared = length / BLOCK * BLOCK;
+                self.emit_to(source, Op::new(Kind::Clone, b"").range(offset, shared).to(&to));
+            }
+        }
+        if shared > 0 {
+            self.file(id).size = self.size(id).max(offset + shared);
+        }
+        self.write(id, Some(offset + shared), length - shared);
+    }
+}

@@ -1,0 +1,243 @@
+//! A log as whole calls, each with its thread. strace interleaves the threads' calls, may show a child before the
+//! call that made it has returned, and on stderr leaves out the pid while there is only one.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::Result;
+
+use super::lines::Lines;
+use super::result::Doubt;
+use super::syntax::{Body, Call, Line, name_of, number};
+use crate::base::error::BadInput;
+
+/// Stands for the first thread's pid until a line shows it.
+const UNNAMED: u64 = 0;
+/// How far to read ahead for the call that made a thread.
+const MOST_LINES_AHEAD: usize = 10_000;
+/// Without `-f` no child is ever seen to end, so only this many are waited for.
+const MOST_SILENT_CHILDREN: usize = 64;
+
+/// Unlike a pid, it is never used again.
+pub type ThreadId = u64;
+
+pub enum Event<'a> {
+    /// `call` is the text of the call that made it.
+    Born {
+        thread: ThreadId,
+        parent: ThreadId,
+        call: &'a str,
+    },
+    /// Other threads' calls may have ended while one that `was_split` ran.
+    Call {
+        thread: ThreadId,
+        call: Call<'a>,
+        was_split: bool,
+    },
+    Ended(ThreadId),
+}
+
+/// Its complaint is tied to the line.
+type Visit<'a> = &'a mut dyn FnMut(Event<'_>) -> Result<()>;
+
+struct Thread {
+    id: ThreadId,
+    unfinished: Option<String>,
+    /// The child of its unfinished call has already been announced.
+    has_child: bool,
+}
+
+impl Thread {
+    fn is_forking(&self) -> bool {
+        !self.has_child && self.unfinished.as_deref().and_then(name_of).is_some_and(is_fork)
+    }
+}
+
+pub struct Ending {
+    pub lines: u64,
+    pub skipped: Doubt,
+    pub is_cut: bool,
+    pub lacks_children: bool,
+}
+
+struct Log<'a> {
+    lines: Lines<'a>,
+    ahead: VecDeque<(u64, String)>,
+    visit: Visit<'a>,
+    /// By pid.
+    threads: HashMap<u64, Thread>,
+    /// Of the line in hand.
+    number: u64,
+    born: u64,
+    /// The pid of the lines that show none.
+    main: u64,
+    shows_pids: bool,
+    first_has_ended: bool,
+    last_was_an_end: bool,
+}
+
+pub fn read<'a>(lines: Lines<'a>, visit: Visit<'a>) -> Result<Ending> {
+    let mut log = Log {
+        lines,
+        ahead: VecDeque::new(),
+        visit,
+        threads: HashMap::new(),
+        number: 0,
+        born: 0,
+        main: UNNAMED,
+        shows_pids: false,
+        first_has_ended: false,
+        last_was_an_end: false,
+    };
+    while let Some((number, text)) = log.ahead.pop_front().map_or_else(|| log.lines.next(), |line| Ok(Some(line)))? {
+        log.number = number;
+        match Line::parse(&text) {
+            None => log.lines.skip(number)?,
+            Some(Line { body: Body::Remark, .. }) => {}
+            Some(line) => {
+                let pid = log.identify(&line)?;
+                log.follow(pid, line.body)?;
+            }
+        }
+    }
+    Ok(Ending {
+        lines: log.lines.count,
+        skipped: log.lines.skipped,
+        is_cut: !(log.first_has_ended && log.last_was_an_end),
+        lacks_children: log.born > 1 && !log.shows_pids,
+    })
+}
+
+fn is_fork(name: &str) -> bool {
+    matches!(name, "clone" | "clone3" | "fork" | "vfork")
+}
+
+/// In a PID namespace, the pid that the lines will show follows in a comment.
+fn child_in(result: &str) -> Option<u64> {
+    number(result.split_once("/* ").map_or(result, |(_, comment)| comment))
+}
+
+impl Log<'_> {
+    fn send(&mut self, event: Event<'_>) -> Result<()> {
+        (self.visit)(event).map_err(|error| match error.downcast::<BadInput>() {
+            Ok(complaint) => self.lines.fault(self.number, &complaint.0),
+            Err(other) => other,
+        })
+    }
+
+    fn add(&mut self, pid: u64) -> ThreadId {
+        self.born += 1;
+        self.threads.insert(pid, Thread { id: self.born, unfinished: None, has_child: false });
+        self.born
+    }
+
+    fn identify(&mut self, line: &Line<'_>) -> Result<u64> {
+        let Some(pid) = line.pid else {
+            if !self.threads.contains_key(&self.main) {
+                match self.threads.iter().min_by_key(|(_, thread)| thread.id) {
+                    Some((&oldest, _)) => self.main = oldest,
+                    None => _ = self.add(self.main),
+                }
+            }
+            return Ok(self.main);
+        };
+        self.shows_pids = true;
+        if self.threads.contains_key(&pid) {
+            return Ok(pid);
+        }
+        let parent = if matches!(line.body, Body::Resumed { .. }) { None } else { self.parent_of(pid)? };
+        if let Some(parent) = parent.and_then(|parent| self.threads.get_mut(&parent)) {
+            parent.has_child = true;
+            let (parent, call) = (parent.id, parent.unfinished.clone().unwrap_or_default());
+            let thread = self.add(pid);
+            self.send(Event::Born { thread, parent, call: &call })?;
+        } else if let Some(first) = self.threads.remove(&UNNAMED) {
+            self.threads.insert(pid, first);
+            self.main = pid;
+        } else {
+            self.add(pid);
+        }
+        Ok(pid)
+    }
+
+    /// The pid whose unfinished call is making `child`.
+    fn parent_of(&mut self, child: u64) -> Result<Option<u64>> {
+        let mut forking: Vec<u64> =
+            self.threads.iter().filter(|(_, thread)| thread.is_forking()).map(|(&pid, _)| pid).collect();
+        if let [only] = forking[..]
+            && (only == UNNAMED || !self.threads.contains_key(&UNNAMED))
+        {
+            return Ok(Some(only));
+        }
+        for index in 0..MOST_LINES_AHEAD {
+            if index == self.ahead.len() && !forking.is_empty() {
+                self.ahead.extend(self.lines.next()?);
+            }
+            let Some((_, text)) = self.ahead.get(index).filter(|_| !forking.is_empty()) else { break };
+            if let Some(Line { pid, body: Body::Resumed { name, rest }, .. }) = Line::parse(text)
+                && is_fork(name)
+            {
+                let pid = pid.filter(|pid| self.threads.contains_key(pid)).unwrap_or(self.main);
+                if rest.rsplit_once(" = ").and_then(|(_, result)| child_in(result)) == Some(child) {
+                    return Ok(forking.contains(&pid).then_some(pid));
+                }
+                forking.retain(|&other| other != pid);
+            }
+        }
+        Ok(None)
+    }
+
+    fn follow(&mut self, pid: u64, body: Body<'_>) -> Result<()> {
+        let Some(thread) = self.threads.get_mut(&pid) else { return Ok(()) };
+        let (id, unfinished, has_child) = (thread.id, thread.unfinished.take(), std::mem::take(&mut thread.has_child));
+        self.last_was_an_end = false;
+        match body {
+            // Another thread may be given the number before this call is seen to return.
+            Body::Unfinished(start) if start.starts_with("close(") => self.call(id, &format!("{start}) = 0"), true)?,
+            Body::Unfinished(start) => thread.unfinished = Some(start.to_owned()),
+            Body::Resumed { name, rest } => {
+                if let Some(start) = unfinished.filter(|start| name_of(start) == Some(name))
+                    && !has_child
+                {
+                    self.call(id, &(start + rest), true)?;
+                }
+            }
+            Body::Call(text) => self.call(id, text, false)?,
+            Body::Exit => {
+                self.threads.remove(&pid);
+                self.end(id)?;
+            }
+            Body::Superseded(other) => {
+                if let Some(caller) = self.threads.remove(&other) {
+                    self.threads.entry(pid).and_modify(|leader| leader.unfinished = caller.unfinished);
+                    self.send(Event::Ended(caller.id))?;
+                }
+            }
+            Body::Remark => {}
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, thread: ThreadId, text: &str, was_split: bool) -> Result<()> {
+        let Some(call) = Call::parse(text) else { return self.lines.skip(self.number) };
+        if matches!(call.name, "exit" | "exit_group") {
+            // Under -qq, no other line says so.
+            return self.end(thread);
+        }
+        if !is_fork(call.name) {
+            return self.send(Event::Call { thread, call, was_split });
+        }
+        if let Some(pid) = child_in(call.result)
+            && (self.shows_pids || self.threads.len() < MOST_SILENT_CHILDREN)
+        {
+            let child = self.add(pid);
+            self.send(Event::Born { thread: child, parent: thread, call: text })?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, thread: ThreadId) -> Result<()> {
+        self.first_has_ended |= thread == 1;
+        self.last_was_an_end = true;
+        self.send(Event::Ended(thread))
+    }
+}

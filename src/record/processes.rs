@@ -1,0 +1,148 @@
+//! What the kernel keeps for each thread: its descriptors and its working directory, and whom it shares them with.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use super::files::FileId;
+use super::log::ThreadId;
+use super::syntax::has;
+use crate::plan::Kind;
+
+pub type Shared<T> = Rc<RefCell<T>>;
+
+/// An open file description, which `dup` and `fork` share.
+#[derive(Default)]
+pub struct Description {
+    /// `None` until it is known to be a file, and not a directory.
+    pub file: Option<FileId>,
+    /// What strace last called it.
+    pub label: String,
+    pub offset: u64,
+    /// False if it was opened before the log began, and has not been seen to seek.
+    pub knows_offset: bool,
+    pub appends: bool,
+    /// What its flags make of each write, such as `fsync`.
+    pub after_write: Option<Kind>,
+}
+
+#[derive(Clone)]
+struct Descriptor {
+    description: Shared<Description>,
+    closes_on_exec: bool,
+}
+
+#[derive(Clone, Default)]
+struct Thread {
+    descriptors: Shared<BTreeMap<u64, Descriptor>>,
+    directory: Shared<Option<Vec<u8>>>,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    threads: HashMap<ThreadId, Thread>,
+    /// Threads that were there before the log began are taken for those of one process.
+    first: Thread,
+    /// The files of the descriptions that have been closed, for the caller to take.
+    pub closed: Vec<FileId>,
+}
+
+fn copy<T: Clone>(shared: &Shared<T>) -> Shared<T> {
+    Rc::new(RefCell::new(shared.borrow().clone()))
+}
+
+impl Processes {
+    fn thread(&mut self, id: ThreadId) -> &mut Thread {
+        self.threads.entry(id).or_insert_with(|| self.first.clone())
+    }
+
+    pub fn fork(&mut self, parent: ThreadId, child: ThreadId, flags: &str) {
+        let thread = self.thread(parent).clone();
+        self.threads.insert(child, thread);
+        self.unshare(child, !has(flags, "CLONE_FILES"), !has(flags, "CLONE_FS"));
+    }
+
+    pub fn unshare(&mut self, id: ThreadId, descriptors: bool, directory: bool) {
+        let thread = self.thread(id);
+        if directory {
+            thread.directory = copy(&thread.directory);
+        }
+        if descriptors {
+            let own = copy(&thread.descriptors);
+            let old = std::mem::replace(&mut thread.descriptors, own);
+            self.leave(old);
+        }
+    }
+
+    pub fn exec(&mut self, id: ThreadId) {
+        self.unshare(id, true, false);
+        let table = Rc::clone(&self.thread(id).descriptors);
+        for (_, descriptor) in table.borrow_mut().extract_if(.., |_, descriptor| descriptor.closes_on_exec) {
+            self.release(descriptor);
+        }
+    }
+
+    pub fn end(&mut self, id: ThreadId) {
+        if let Some(thread) = self.threads.remove(&id) {
+            self.leave(thread.descriptors);
+        }
+    }
+
+    fn leave(&mut self, table: Shared<BTreeMap<u64, Descriptor>>) {
+        // The hold that `first` has on a table keeps nothing open.
+        let holders = if Rc::ptr_eq(&table, &self.first.descriptors) { 2 } else { 1 };
+        if Rc::strong_count(&table) == holders {
+            for descriptor in table.take().into_values() {
+                self.release(descriptor);
+            }
+        }
+    }
+
+    fn release(&mut self, descriptor: Descriptor) {
+        self.closed.extend(Rc::into_inner(descriptor.description).and_then(|last| last.into_inner().file));
+    }
+
+    pub fn get(&mut self, id: ThreadId, number: u64) -> Option<Shared<Description>> {
+        self.thread(id).descriptors.borrow().get(&number).map(|descriptor| Rc::clone(&descriptor.description))
+    }
+
+    pub fn set(&mut self, id: ThreadId, number: u64, description: Shared<Description>, closes_on_exec: bool) {
+        let old = self.thread(id).descriptors.borrow_mut().insert(number, Descriptor { description, closes_on_exec });
+        if let Some(old) = old {
+            self.release(old);
+        }
+    }
+
+    pub fn close(&mut self, id: ThreadId, numbers: RangeInclusive<u64>) {
+        let table = Rc::clone(&self.thread(id).descriptors);
+        for (_, descriptor) in table.borrow_mut().extract_if(numbers, |_, _| true) {
+            self.release(descriptor);
+        }
+    }
+
+    pub fn close_on_exec(&mut self, id: ThreadId, numbers: RangeInclusive<u64>, closes: bool) {
+        for (_, descriptor) in self.thread(id).descriptors.borrow_mut().range_mut(numbers) {
+            descriptor.closes_on_exec = closes;
+        }
+    }
+
+    pub fn directory(&mut self, id: ThreadId) -> Option<Vec<u8>> {
+        self.thread(id).directory.borrow().clone()
+    }
+
+    pub fn enter(&mut self, id: ThreadId, directory: Option<Vec<u8>>) {
+        self.thread(id).directory.replace(directory);
+    }
+
+    /// A thread stays in its directory when that is moved.
+    pub fn follow_rename(&mut self, from: &[u8], to: &[u8]) {
+        for thread in self.threads.values() {
+            if let Some(directory) = &mut *thread.directory.borrow_mut()
+                && (directory == from || super::paths::below(from, directory).is_some())
+            {
+                *directory = [to, &directory[from.len()..]].concat();
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs the user's command under strace, whose log comes through a pipe and is never stored.
+
+use std::ffi::OsString;
+use std::io::{self, BufReader, PipeReader};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::calls::FOLLOWED;
+use crate::base::interrupt;
+use crate::sys::programs;
+
+/// Ctrl-C at a terminal reaches the command too, so it has time to end in its own way.
+const ASK_AFTER: Duration = Duration::from_secs(1);
+const KILL_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Strace(PathBuf);
+
+impl Strace {
+    pub fn find() -> Result<Self> {
+        Ok(Self(programs::command("strace")?.get_program().into()))
+    }
+
+    /// Returns once the command, and all that it started, has ended. If `read` fails, the command still runs on.
+    pub fn run<T>(
+        &self,
+        words: &[OsString],
+        read: impl FnOnce(&mut BufReader<PipeReader>) -> Result<T>,
+    ) -> Result<(T, ExitStatus)> {
+        let (reader, writer) = io::pipe()?;
+        // Opened by this name, the pipe is not among the descriptors that the command inherits.
+        let process = std::fs::canonicalize("/proc/self").context("recording needs /proc")?;
+        let mut command = Command::new(&self.0);
+        command.args(["-f", "-y", "-q", "-s0", "--seccomp-bpf", "--pidns-translation", "--abbrev=!io_submit"]);
+        // The question mark excuses a call that this architecture lacks.
+        command.arg(format!("--trace=?{}", FOLLOWED.split_whitespace().join(",?")));
+        command.arg("-o").arg(process.join(format!("fd/{}", writer.as_raw_fd()))).arg("--").args(words);
+        let mut child = command.stdout(io::stderr()).spawn().context("cannot run strace")?;
+        std::thread::scope(|scope| {
+            let waiter = std::thread::Builder::new().spawn_scoped(scope, move || {
+                let status = wait(&mut child);
+                drop(writer);
+                status
+            })?;
+            let mut log = BufReader::new(reader);
+            let outcome = read(&mut log);
+            io::copy(&mut log, &mut io::sink())?;
+            let status = waiter.join().ok().context("cannot wait for strace")??;
+            Ok((outcome?, status))
+        })
+    }
+}
+
+/// An interrupt ends the command and not strace, without which the command's followed calls would all fail.
+fn wait(strace: &mut Child) -> io::Result<ExitStatus> {
+    let (mut interrupted, mut has_asked) = (None, false);
+    loop {
+        if let Some(status) = strace.try_wait()? {
+            return Ok(status);
+        }
+        if interrupt::requested() {
+            let waited = interrupted.get_or_insert_with(Instant::now).elapsed();
+            if waited > KILL_AFTER {
+                signal_traced(strace.id(), Signal::SIGKILL)?;
+            } else if waited > ASK_AFTER && !std::mem::replace(&mut has_asked, true) {
+                signal_traced(strace.id(), Signal::SIGTERM)?;
+            }
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A daemon has left the process group, and has another parent, but it keeps its tracer.
+fn signal_traced(tracer: u32, signal: Signal) -> io::Result<()> {
+    let mark = format!("\nTracerPid:\t{tracer}\n");
+    for process in std::fs::read_dir("/proc")?.flatten() {
+        if let Ok(pid) = process.file_name().to_string_lossy().parse()
+            && let Ok(status) = std::fs::read(process.path().join("status"))
+            && String::from_utf8_lossy(&status).contains(&mark)
+        {
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,264 @@
+//! What strace prints: a line, a call, and the values in a call.
+
+use smallvec::SmallVec;
+
+/// The kernel's limit. A larger number at the start of a line is a time.
+const HIGHEST_PID: u64 = 1 << 22;
+
+pub struct Line<'a> {
+    pub pid: Option<u64>,
+    /// The pid stands without `[pid ]`, as it does only in a file that strace wrote by `-o`.
+    pub is_filed: bool,
+    pub body: Body<'a>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Body<'a> {
+    Call(&'a str),
+    /// The start of a call, which a later line resumes.
+    Unfinished(&'a str),
+    Resumed {
+        name: &'a str,
+        rest: &'a str,
+    },
+    Exit,
+    /// The thread with this pid called `execve`, and has taken the line's pid.
+    Superseded(u64),
+    /// A signal, a stack frame, a dump of data, or a remark of strace's.
+    Remark,
+}
+
+impl<'a> Line<'a> {
+    /// `None` if strace did not write it.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        if text.trim().is_empty() || [" > ", " | ", " * ", "strace: "].iter().any(|start| text.starts_with(start)) {
+            return Some(Self { pid: None, is_filed: false, body: Body::Remark });
+        }
+        let (mut pid, mut is_filed, mut rest) = (None, false, text.trim());
+        if let Some(inside) = rest.strip_prefix("[pid ") {
+            pid = Some(number(inside.trim_start())?);
+            rest = after_pid(inside.trim_start()).strip_prefix(']')?;
+        } else if let Some(found @ 1..=HIGHEST_PID) = number(rest)
+            && after_pid(rest).starts_with([' ', '\t'])
+        {
+            (pid, is_filed, rest) = (Some(found), true, after_pid(rest));
+        }
+        // Times, the call's number and its address.
+        loop {
+            rest = rest.trim_start();
+            rest = match rest.bytes().next()? {
+                b'0'..=b'9' => rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ':' || c == '.'),
+                b'(' => rest.split_once(')')?.1,
+                b'[' if !rest.starts_with("[ Process ") => rest.split_once(']')?.1,
+                _ => return Some(Self { pid, is_filed, body: Body::parse(rest)? }),
+            };
+        }
+    }
+}
+
+/// `-Y` puts the program's name after a pid.
+fn after_pid(text: &str) -> &str {
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    rest.strip_prefix('<').and_then(|name| name.split_once('>')).map_or(rest, |(_, rest)| rest)
+}
+
+impl<'a> Body<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        if let Some(news) = text.strip_prefix("+++ ") {
+            let thread = news.strip_prefix("superseded by execve in pid ").and_then(number);
+            return news.ends_with("+++").then_some(thread.map_or(Self::Exit, Self::Superseded));
+        }
+        if text.starts_with("--- ") || text.starts_with("[ Process ") || text.ends_with("<detached ...>") {
+            return Some(Self::Remark);
+        }
+        if let Some(resumed) = text.strip_prefix("<... ") {
+            return resumed.split_once(" resumed>").map(|(name, rest)| Self::Resumed { name, rest });
+        }
+        name_of(text)?;
+        if text.ends_with(" ...>") {
+            return text.rsplit_once(" <").map(|(start, _)| Self::Unfinished(start));
+        }
+        Some(Self::Call(text))
+    }
+}
+
+/// The name of the call that `text` starts with.
+pub fn name_of(text: &str) -> Option<&str> {
+    let end = text.bytes().position(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'?'))?;
+    (end > 0 && text[end..].starts_with('(')).then(|| &text[..end])
+}
+
+pub type Items<'a> = SmallVec<[&'a str; 6]>;
+
+pub struct Call<'a> {
+    pub name: &'a str,
+    pub arguments: Items<'a>,
+    /// All that follows the `=`.
+    pub result: &'a str,
+}
+
+impl<'a> Call<'a> {
+    /// `None` if it is not whole.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let name = name_of(text)?;
+        let (arguments, rest) = split(&text[name.len() + 1..])?;
+        Some(Self { name, arguments, result: rest.trim_start().strip_prefix("= ")? })
+    }
+
+    /// Empty if there is none.
+    pub fn argument(&self, index: usize) -> &'a str {
+        self.arguments.get(index).copied().unwrap_or_default()
+    }
+
+    /// `None` if it failed, or never returned.
+    pub fn returned(&self) -> Option<u64> {
+        number(self.result)
+    }
+}
+
+/// Splits at the commas up to a bracket that closes, and returns what follows that too.
+fn split(text: &str) -> Option<(Items<'_>, &str)> {
+    let bytes = text.as_bytes();
+    let (mut items, mut start, mut depth, mut at) = (Items::new(), 0, 0_usize, 0);
+    loop {
+        match *bytes.get(at)? {
+            b'"' => at = end_of_string(bytes, at)?,
+            b'<' if bytes.get(at + 1) == Some(&b'<') => at += 1,
+            b'<' => at = end_of_label(bytes, at)?,
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' if depth > 0 => depth -= 1,
+            b')' | b']' | b'}' => {
+                items.push(text[start..at].trim_ascii());
+                return Some((items, &text[at + 1..]));
+            }
+            b',' if depth == 0 => {
+                items.push(text[start..at].trim_ascii());
+                start = at + 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+fn end_of_string(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = start + 1;
+    while *bytes.get(at)? != b'"' {
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    Some(at)
+}
+
+/// A path has its `>` escaped, but a socket's label holds an arrow.
+fn end_of_label(bytes: &[u8], start: usize) -> Option<usize> {
+    let is_path = bytes.get(start + 1) == Some(&b'/');
+    (start + 1..bytes.len()).find(|&at| bytes[at] == b'>' && (is_path || bytes[at - 1] != b'-'))
+}
+
+/// The members of an array or a structure.
+pub fn items(value: &str) -> Items<'_> {
+    value.strip_prefix(['[', '{']).and_then(split).map(|(items, _)| items).unwrap_or_default()
+}
+
+/// Empty if the structure has no such member.
+pub fn field<'a>(structure: &'a str, name: &str) -> &'a str {
+    items(structure).iter().find_map(|item| item.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+}
+
+/// The number that `value` starts with, or points to. `None` if it is negative.
+pub fn number(value: &str) -> Option<u64> {
+    let value = value.strip_prefix('[').unwrap_or(value);
+    let (digits, radix) = value.strip_prefix("0x").map_or((value, 10), |digits| (digits, 16));
+    let end = digits.find(|c: char| !c.is_digit(radix)).unwrap_or(digits.len());
+    u64::from_str_radix(&digits[..end], radix).ok()
+}
+
+pub fn has(flags: &str, flag: &str) -> bool {
+    flags.split(['|', ' ', '=', ',', '}']).any(|word| word == flag)
+}
+
+/// The bytes of a quoted string. `None` for an address, or a string that strace shortened.
+pub fn string(value: &str) -> Option<Vec<u8>> {
+    value.strip_prefix('"')?.strip_suffix('"').map(unescape)
+}
+
+/// What `-y` puts after a descriptor, with its brackets. Empty if there is nothing.
+pub fn label(descriptor: &str) -> &str {
+    let Some(start) = descriptor.find('<') else { return "" };
+    let Some(end) = end_of_label(descriptor.as_bytes(), start) else { return "" };
+    let mark = if descriptor[end + 1..].starts_with("(deleted)") { "(deleted)".len() } else { 0 };
+    // `-T` puts a time in the same brackets, after a space.
+    if descriptor[..start].ends_with(' ') { "" } else { &descriptor[start..end + 1 + mark] }
+}
+
+/// The path in a label, and whether that name is gone. `None` for a pipe, a socket or a device.
+pub fn labelled_path(label: &str) -> Option<(Vec<u8>, bool)> {
+    let (inside, mark) = label.strip_prefix('<')?.rsplit_once('>')?;
+    let mut path = unescape(inside);
+    // An older strace leaves the kernel's mark in the path.
+    let is_marked = path.ends_with(b" (deleted)");
+    if is_marked {
+        path.truncate(path.len() - " (deleted)".len());
+    }
+    (path.starts_with(b"/") && !inside.contains('<')).then_some((path, is_marked || !mark.is_empty()))
+}
+
+fn unescape(text: &str) -> Vec<u8> {
+    let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text.bytes().peekable());
+    while let Some(byte) = rest.next() {
+        if byte != b'\\' {
+            bytes.push(byte);
+            continue;
+        }
+        let (mut value, radix) = match rest.next().unwrap_or(b'\\') {
+            b'x' => (0, 16),
+            digit @ b'0'..=b'7' => (u32::from(digit - b'0'), 8),
+            letter => {
+                let control = b"tnvfr".iter().position(|&known| known == letter);
+                bytes.push(control.map_or(letter, |index| b'\t' + index as u8));
+                continue;
+            }
+        };
+        for _ in 0..2 {
+            let Some(digit) = rest.peek().and_then(|&next| char::from(next).to_digit(radix)) else { break };
+            value = value * radix + digit;
+            rest.next();
+        }
+        bytes.push(value as u8);
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_prefix_leaves_the_same_call() {
+        for (prefix, pid) in [
+            ("", None),
+            ("71    ", Some(71)),
+            ("71<a b> 09:01:37 ", Some(71)),
+            ("[pid    71] 1798275697.398365 ", Some(71)),
+            ("[pid 71<sh>] 09:01:37.398365 (+     0.002715) [ 277] [00007f196632bd13] ", Some(71)),
+            ("     0.000071 ", None),
+            ("1798275697 ", None),
+        ] {
+            let text = format!("{prefix}sync() = 0");
+            let line = Line::parse(&text).unwrap();
+            assert_eq!((line.pid, line.body), (pid, Body::Call("sync() = 0")), "{prefix}");
+        }
+        assert!(Line::parse("Dec 26 09:00:49 host kernel: eth0 (up)").is_none());
+    }
+
+    #[test]
+    fn punctuation_in_a_string_or_a_label_splits_nothing() {
+        let text = r#"sendfile(8<UNIX:[1->2]>, 3</a\74, \") = 1 [\303\2517\n->(deleted), "\"), ", 1<<3) = 7 <0.1>"#;
+        let call = Call::parse(text).unwrap();
+        assert_eq!((call.arguments.len(), call.returned(), label(call.result)), (4, Some(7), ""));
+        assert_eq!(labelled_path(label(call.argument(0))), None);
+        assert_eq!(labelled_path(label(call.argument(1))), Some(("/a<, \") = 1 [é7\n-".into(), true)));
+        assert_eq!(labelled_path(r"<\x2f\x61 (deleted)>"), Some(("/a".into(), true)));
+        assert_eq!(labelled_path(label("1</dev/null<char 1:3>>")), None);
+    }
+}
