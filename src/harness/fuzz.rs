@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::age::state::{self, Checkpoint};
 use crate::base::console::Silent;
+use crate::base::error::BadInput;
 use crate::base::keys::Keys;
 use crate::base::text::decode;
 use crate::base::toml_form;
@@ -36,10 +37,7 @@ fn plan(keys: Keys) -> Result<()> {
         assert_eq!(model.apply(op).err(), None);
         if after.ops > PLANNED_OPS { Err(Stop.into()) } else { Ok(()) }
     });
-    assert_eq!(
-        planned.err().filter(|error| !error.is::<crate::base::error::BadInput>()).map(|error| error.to_string()),
-        None
-    );
+    assert_eq!(planned.err().filter(|error| !error.is::<BadInput>()).map(|error| error.to_string()), None);
     Ok(())
 }
 
@@ -109,7 +107,8 @@ pub fn record(data: &[u8]) {
         let scratch = crate::sys::file::in_memory(b"").expect("no file in memory");
         let mut recording = Recording::new("/r".as_ref(), keep_names, scratch).expect("no recording");
         if recording.read(data, "log", &Silent).is_ok() {
-            assert_eq!(recording.play(|_| Ok(())).err().map(|error| error.to_string()), None);
+            let played = recording.play(&mut |_: &Op<'_>, _: &Tally| Ok(()));
+            assert_eq!(played.err().filter(|error| !error.is::<BadInput>()).map(|error| error.to_string()), None);
         }
     }
 }

@@ -131,7 +131,10 @@ impl Files {
         }
         file.names.extend(to.map(<[u8]>::to_vec));
         if let (Some(guess), true) = (&mut file.guess, file.names.is_empty()) {
-            (guess.source, guess.creation) = (Source::Elsewhere, None);
+            guess.creation = None;
+            if guess.source == Source::Earlier {
+                guess.source = Source::Elsewhere;
+            }
         }
     }
 

@@ -31,14 +31,14 @@ use crate::base::interrupt;
 use crate::base::outfile::{folder_of, is_stream};
 use crate::base::text::show;
 use crate::base::units::format_count;
-use crate::plan::model::{Model, Node};
 use crate::plan::path::shown;
-use crate::plan::{BLOCK, Backend, Digest, Op};
+use crate::plan::{Backend, Digest, Op, Sink, Tally};
 use crate::result::{Code, Env, RunResult, Warnings};
 use crate::trace::{Origin, Writer};
 use calls::Follower;
 use files::Files;
 use lines::Lines;
+use result::Doubt;
 pub use result::{Options, Recorded};
 use spool::Spool;
 use strace::Strace;
@@ -67,23 +67,21 @@ impl Recording {
         let absolute = std::path::absolute(root).map_err(|error| bad_input!("--root {}: {error}", show(root)))?;
         let Some(root) = paths::plain(b"", absolute.as_os_str().as_bytes()) else { refuse!("--root is too long") };
         let follower = Follower::new(Tree::new(root, Files::new(Spool::new(scratch)), keep_names));
-        Ok(Self { follower, env: Env::default(), warnings: Warnings::default(), log_lines: 0, surveyed_files: 0 })
+        Ok(Self { follower, env: Env::of_machine(), warnings: Warnings::default(), log_lines: 0, surveyed_files: 0 })
     }
 
     pub fn run(&mut self, words: &[OsString]) -> Result<()> {
         let strace = Strace::find()?;
-        self.env = Env::of_machine();
         let tree = &mut self.follower.tree;
         // Labels hold real paths. The root need not exist yet.
-        let given = std::mem::replace(&mut tree.root, b"\0".to_vec());
-        tree.is_live = true;
-        let Some(root) = tree.resolve(b"", &given, true) else {
+        let given = tree.root.clone();
+        let Some(root) = paths::resolve(b"", &given, true, paths::link_here) else {
             refuse!("--root {} is a loop of symlinks", shown(&given))
         };
         if Path::new(std::ffi::OsStr::from_bytes(&root)).metadata().is_ok_and(|found| !found.is_dir()) {
             refuse!("--root {} is not a directory", shown(&given));
         }
-        tree.root = root;
+        (tree.root, tree.is_live) = (root, true);
         survey::align(tree, || Ok(interrupt::check()?))?;
         let surveyed = tree.files.spool.with_paths;
         self.surveyed_files = tree.files.count();
@@ -113,7 +111,6 @@ impl Recording {
     }
 
     pub fn read_file(&mut self, log: &Path, console: &dyn Console) -> Result<()> {
-        self.env = Env::of_machine();
         let owned = log.to_owned();
         let opened = interrupt::wait_for(move || File::open(owned))?;
         let file = opened.map_err(|error| bad_input!("cannot read the log {}: {error}", show(log)))?;
@@ -157,52 +154,44 @@ impl Recording {
         Ok(())
     }
 
-    /// Visits the trace's operations. Returns the tree that they leave.
-    pub fn play(&mut self, visit: impl FnMut(&Op<'_>) -> Result<()>) -> Result<Model> {
-        self.follower.tree.files.spool.play(visit)
+    pub fn play(&mut self, sink: &mut dyn Sink) -> Result<Tally> {
+        self.follower.tree.files.spool.play(sink)
     }
 
     pub fn save(mut self, trace: &Path, options: Options) -> Result<RunResult<Recorded>> {
         // Only real writes make a copy-on-write filesystem move what the program overwrote.
         let origin = Origin { backend: Some(Backend::Write), ..Origin::default() };
         let mut writer = Writer::create(trace, &origin, self.follower.tree.files.spool.version)?;
-        let (mut digest, mut ops, mut churn_bytes) = (Digest::default(), 0, 0_u64);
-        let model = self.play(|op| {
-            digest.add(op);
-            ops += 1;
-            churn_bytes = churn_bytes.saturating_add(if op.kind.writes() { op.length } else { 0 });
-            writer.push(op)
-        })?;
-        writer.finish(&digest.hex())?;
+        let mut digest = Digest::default();
+        let Tally { ops, churn_bytes, live_files, live_bytes, directories, .. } =
+            self.play(&mut |op: &Op<'_>, _: &Tally| {
+                digest.add(op);
+                writer.push(op)
+            })?;
+        let digest = digest.hex();
+        writer.finish(&digest)?;
 
         let Self { follower: Follower { tree, unseen, .. }, env, mut warnings, log_lines, surveyed_files } = self;
-        let found = tree.files.spool.found.values();
-        let guessed = found.clone().filter(|found| found.is_guess).count() as u64;
-        if guessed > 0 {
-            let message =
-                "files that the program did not make, and whose size it did not show, are as small as its calls allow";
-            warnings.add(Code::SizesGuessed, format!("{message}: {}", format_count(guessed)));
-        }
-        unseen.warn(&mut warnings);
-        let (mut inodes, mut directories) = (std::collections::HashSet::new(), 0);
-        for (_, node) in model.nodes() {
-            match *node {
-                Node::File { inode } => _ = inodes.insert(inode),
-                Node::Directory { .. } => directories += 1,
-                Node::Symlink { .. } => {}
+        let (mut earlier_files, mut guessed) = (surveyed_files, Doubt::default());
+        for found in tree.files.spool.found.values() {
+            earlier_files += u64::from(found.was_there && found.is_file);
+            if found.is_guess {
+                guessed.note(|| shown(&found.path));
             }
         }
+        let what =
+            "files that the program did not make and whose size it did not show, made as small as its calls allow";
+        guessed.warn(&mut warnings, Code::SizesGuessed, what);
+        unseen.warn(&mut warnings);
         let recorded = Recorded {
             options,
             log_lines,
             ops,
-            digest: digest.hex(),
-            earlier_files: surveyed_files + found.filter(|found| found.was_there && found.is_file).count() as u64,
+            digest,
+            earlier_files,
             churn_bytes,
-            live_files: inodes.len() as u64,
-            live_bytes: inodes
-                .iter()
-                .fold(0, |sum, &inode| model.size(inode).next_multiple_of(BLOCK).saturating_add(sum)),
+            live_files,
+            live_bytes,
             directories,
             unseen,
         };

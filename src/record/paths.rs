@@ -1,5 +1,8 @@
 //! The recorded machine's paths. They are absolute and have no `.`, `..` or last slash, so `/` is empty.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
 use crate::plan::path::split;
 
 /// The kernel's limit on the symlinks in one path.
@@ -47,6 +50,11 @@ pub fn resolve(
         }
     }
     Some(reached)
+}
+
+/// The text of the symlink that this machine has at `path`.
+pub fn link_here(path: &[u8]) -> Option<Vec<u8>> {
+    std::fs::read_link(OsStr::from_bytes(path)).ok().map(|text| text.into_os_string().into_vec())
 }
 
 /// As [`resolve`], taking nothing for a symlink.

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use strum::VariantArray;
 
 use crate::plan::model::{Model, Node};
-use crate::plan::{Kind, Op, path};
+use crate::plan::{Holding, Kind, Ledger, Op, Sink, Tally, path};
+use crate::trace::Playback;
 
 /// A file or directory that the log uses, but does not make.
 pub struct Found {
@@ -90,23 +91,26 @@ impl Spool {
         Ok(())
     }
 
-    /// Gives `visit` the trace's operations, each checked against the tree so far. Returns the tree that they leave.
-    pub fn play(&mut self, mut visit: impl FnMut(&Op<'_>) -> Result<()>) -> Result<Model> {
+    /// Gives `sink` the trace's operations, each checked against the tree so far. Returns what they come to.
+    pub fn play(&mut self, sink: &mut dyn Sink) -> Result<Tally> {
         self.file.flush().context(COMPLAINT)?;
-        let mut model = Model::default();
+        let (mut model, mut ledger) = (Model::default(), Ledger::new(Playback::budget(), None, sink));
         let mut play = |mut op: Op<'_>| {
             // The file may have turned out larger than it seemed when it was appended to.
             if let (Kind::Append, Some(&Node::File { inode })) = (op.kind, model.get(op.path)) {
                 op.offset = model.size(inode);
             }
-            model
+            let effect = model
                 .apply(&op)
                 .map_err(|fault| anyhow!("the recording holds an impossible {}: {fault}", op.kind.name()))?;
-            visit(&op)
+            if matches!(effect.added, Some(Holding::File(size)) if !ledger.fits(size)) {
+                refuse!("the recorded files pass 4 EiB in all");
+            }
+            ledger.push(op, effect)
         };
         let first = self.play_earlier(&mut play)?;
         self.scan(self.count, |number, op| if first.contains(&number) { Ok(()) } else { play(op) })?;
-        Ok(model)
+        Ok(*ledger.tally())
     }
 
     /// Makes what was there before, unless its name or its directory had another use before the log came to it.

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -76,7 +76,7 @@ impl Survey<'_> {
             }
             Event::Leaf(_, kind) => {
                 let text = if kind == FileType::Symlink { readlinkat(found.parent, found.name).ok() } else { None };
-                let entry = text.map_or(Entry::Special, |text| Entry::Symlink(text.into_vec()));
+                let entry = text.map_or(Entry::Special, |text| Entry::Symlink(text.as_bytes().into()));
                 if self.tree.get(&path) != Some(&entry) {
                     self.tree.make(&path, entry);
                 }

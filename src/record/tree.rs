@@ -1,8 +1,7 @@
 //! The recorded machine's names, as far as they are known, and the trace's name for each that is below the root.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::rc::Rc;
 
 use super::files::{FileId, Files, OWN_PREFIX, Source};
 use super::paths::{self, below, join};
@@ -22,7 +21,8 @@ pub enum Entry {
         is_listed: bool,
     },
     File(FileId),
-    Symlink(Vec<u8>),
+    /// Hard links to one symlink share its text.
+    Symlink(Rc<[u8]>),
     /// A pipe, a socket or a device, which a trace cannot hold.
     Special,
 }
@@ -72,10 +72,8 @@ impl Tree {
 
     pub fn resolve(&self, start: &[u8], path: &[u8], follows_last: bool) -> Option<Vec<u8>> {
         paths::resolve(start, path, follows_last, |place| match self.get(place) {
-            Some(Entry::Symlink(text)) => Some(text.clone()),
-            None if self.is_live && !self.holds(place) && !place.starts_with(b"/proc/") => {
-                std::fs::read_link(OsStr::from_bytes(place)).ok().map(|text| text.into_os_string().into_vec())
-            }
+            Some(Entry::Symlink(text)) => Some(text.to_vec()),
+            None if self.is_live && !self.holds(place) && !place.starts_with(b"/proc/") => paths::link_here(place),
             _ => None,
         })
     }
@@ -224,7 +222,11 @@ impl Tree {
 
     /// A trace cannot move a directory, so it makes a new one, moves what the old one holds, and removes that.
     pub fn rename(&mut self, from: &[u8], to: &[u8]) {
-        let is_one_file = self.file_at(from).is_some() && self.file_at(from) == self.file_at(to);
+        let is_one_file = match (self.get(from), self.get(to)) {
+            (Some(Entry::File(one)), Some(Entry::File(other))) => one == other,
+            (Some(Entry::Symlink(one)), Some(Entry::Symlink(other))) => Rc::ptr_eq(one, other),
+            _ => false,
+        };
         if from == to || is_one_file || below(from, to).is_some() || below(to, from).is_some() {
             return;
         }

@@ -122,7 +122,7 @@ impl Follower {
 
     pub fn symlink(&mut self, text: &str, place: Place<'_>) -> Option<()> {
         let path = self.require(place, false)?;
-        self.tree.make(&path, Entry::Symlink(string(text)?));
+        self.tree.make(&path, Entry::Symlink(string(text)?.into()));
         Some(())
     }
 
