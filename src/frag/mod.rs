@@ -63,6 +63,8 @@ pub struct Options {
     pub image: Option<String>,
     pub top: usize,
     pub exclude: Vec<String>,
+    /// Enter read-only snapshots.
+    pub snapshots: bool,
     pub free: bool,
     pub sync: bool,
     /// Ask about each file by itself, even where the filesystem can tell of many at once.
@@ -78,6 +80,7 @@ impl Default for Options {
             image: None,
             top: 10,
             exclude: Vec::new(),
+            snapshots: false,
             free: true,
             sync: true,
             fiemap: false,
@@ -181,7 +184,7 @@ pub fn scan(
     let source = bulk.as_ref().map_or("fiemap", Bulk::name);
     let mut prober = Prober::new(options.sync, bulk.map(Arc::new), recorder);
     Pool::run(options.threads, &mut prober, |pool| {
-        Survey::new(pool, options.threads, roots, &exclusions, &mut ledger, console).run()
+        Survey::new(pool, &options, roots, &exclusions, &mut ledger, console).run()
     })?;
     let ([worst, most_pinned], rows_written) = (ledger.take_worst(), ledger.finish_per_file());
     // With no file to ask, only the filesystem's name can tell.

@@ -8,6 +8,7 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 
+use super::Options;
 use super::layout::Inode;
 use super::ledger::Ledger;
 use super::probe::{Batch, Pool};
@@ -36,6 +37,7 @@ pub struct Survey<'a, 'list> {
     /// Inode numbers of the directories that were named, which spare most entries a stat.
     named_inodes: BTreeSet<u64>,
     btrfs_id: Option<[u8; 16]>,
+    enters_snapshots: bool,
     /// Why the last directory was not entered. `None` if it is scanned under another name.
     refusal: Option<&'static str>,
     prefix: Vec<u8>,
@@ -50,7 +52,7 @@ pub struct Survey<'a, 'list> {
 impl<'a, 'list> Survey<'a, 'list> {
     pub fn new(
         pool: Pool<'a>,
-        threads: usize,
+        &Options { threads, snapshots, .. }: &Options,
         roots: &'a Roots,
         exclusions: &'a Exclusions,
         ledger: &'a mut Ledger<'list>,
@@ -71,6 +73,7 @@ impl<'a, 'list> Survey<'a, 'list> {
             named_inodes: claimed.iter().map(|&(_, inode)| inode).collect(),
             claimed,
             btrfs_id: btrfs::info(&roots.handle).map(|info| info.id),
+            enters_snapshots: snapshots,
             refusal: None,
             prefix: Vec::new(),
             batch: Batch::default(),
@@ -206,7 +209,7 @@ impl Guide for Survey<'_, '_> {
         self.refusal = match subvolume.map(|stat| (stat.st_dev, stat.st_ino)) {
             None => Some("mount"),
             Some(identity) if self.claimed.contains(&identity) => None,
-            Some(_) if btrfs::is_frozen_snapshot(directory) == Ok(true) => Some("snapshot"),
+            Some(_) if !self.enters_snapshots && btrfs::is_frozen_snapshot(directory) == Ok(true) => Some("snapshot"),
             Some(identity) => return self.claimed.insert(identity),
         };
         false

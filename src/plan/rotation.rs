@@ -55,6 +55,6 @@ impl Rotator {
             "to hold the fill, {early} of {taken} snapshots were dropped before their turn, and {live} of {keep} are left: \
              raise snapshots.share, or lower snapshots.every"
         );
-        (3 * self.dropped_early > self.dropped).then(|| Warning::new(Code::SnapshotsDroppedEarly, message))
+        (4 * self.dropped_early > self.dropped).then(|| Warning::new(Code::SnapshotsDroppedEarly, message))
     }
 }

@@ -43,6 +43,10 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
+    /// Scan read-only Btrfs snapshots too, as compsize does
+    #[arg(long)]
+    snapshots: bool,
+
     /// Do not look at free space
     #[arg(long)]
     no_free: bool,
@@ -127,6 +131,7 @@ impl Args {
             image: self.image.image.as_ref().map(encode_path),
             top: self.top,
             exclude: self.exclude.clone(),
+            snapshots: self.snapshots,
             free: !self.no_free,
             sync: !self.no_sync,
             fiemap: self.fiemap,

@@ -105,9 +105,11 @@ fn bytes_on_disk_are_compsizes_and_pinned_ones_are_as_worked_by_hand() {
     assert_eq!(against_compsize("live")["algorithms"].as_array().unwrap().len(), 5);
     shell(disk.path(), "btrfs subvolume snapshot live written; btrfs subvolume snapshot -r live frozen");
     shell(&live, "rm source; dd if=/dev/urandom of=over bs=1M count=1 conv=notrunc status=none");
-    for paths in ["live", "live written", ". frozen"] {
+    for paths in ["live", "live written"] {
         against_compsize(paths);
     }
+    let with_snapshots = fsage("frag --snapshots").arg(disk.path()).json();
+    assert_eq!(with_snapshots["files"]["disk_bytes"], against_compsize("live written frozen")["disk_bytes"]);
 }
 
 #[test]

@@ -210,7 +210,7 @@ fn snapshots_that_lack_room_are_dropped_early_and_that_is_said() {
 fn a_btrfs_that_keeps_more_than_was_planned_stops_the_run_which_resumes_once_there_is_room() {
     let disk = Disk::new("btrfs", 128);
     let ballast = disk.join("ballast");
-    tool("fallocate -l 35M").arg(&ballast).ok();
+    tool("fallocate -l 27M").arg(&ballast).ok();
     // A plan for any filesystem has no allowance.
     let flags = "age --yes --profile database --capacity 18M --fill 0.9 --churn 3x --sync-every 25% --set growth=0 --set hot.share=1";
     let stopped = fsage(flags).arg(disk.path()).words("--format json").exits(1).json();
