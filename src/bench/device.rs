@@ -99,17 +99,22 @@ impl Device {
                 .unwrap_or(SECTOR),
         })
     }
-}
 
-/// Reads the start of a file opened with O_DIRECT twice. The second read must reach the device too.
-pub fn direct_is_ignored(file: &File, alignment: u64) -> bool {
-    let mut buffer = AlignedBuffer::new(alignment.max(4096) as usize);
-    let mut bytes_from_device = || {
-        let before = Traffic::so_far()?;
-        file.read_at(&mut buffer, 0).ok()?;
-        Some(Traffic::so_far()?.since(before).read)
-    };
-    stated_alignment(file) == Some(0) || bytes_from_device().and(bytes_from_device()) == Some(0)
+    /// Reads the start of a file opened with O_DIRECT twice. The second read must reach the device too.
+    pub fn ignores_direct(&self, file: &File, alignment: u64) -> bool {
+        let mut buffer = AlignedBuffer::new(alignment.max(4096) as usize);
+        let mut bytes_from_device = || {
+            let before = self.believed(Traffic::so_far())?;
+            file.read_at(&mut buffer, 0).ok()?;
+            Some(Traffic::so_far()?.since(before).read)
+        };
+        stated_alignment(file) == Some(0) || bytes_from_device().and(bytes_from_device()) == Some(0)
+    }
+
+    /// The kernel's count, if it says anything about this device.
+    pub fn believed(&self, traffic: Option<Traffic>) -> Option<Traffic> {
+        traffic.filter(|_| !self.facts.hides_io)
+    }
 }
 
 /// The bytes that this process has moved from and to storage, by the kernel's count.

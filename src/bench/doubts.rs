@@ -70,9 +70,10 @@ impl Doubts {
 
     pub fn judge_reads(&mut self, read: u64, traffic: Option<Traffic>, layout: &Layout) {
         match traffic.map(|traffic| traffic.read as f64 / read as f64) {
-            None => self
-                .found
-                .add_once(Code::CacheUnchecked, "without /proc/self/io, reads from a cache cannot be told apart"),
+            None => self.found.add_once(
+                Code::CacheUnchecked,
+                "fsage cannot count what the device supplied here, so it could not check for caching",
+            ),
             Some(share) if share < LEAST_FROM_DEVICE * layout.share_on_device() - NOTABLE_SHARE => self.found.add_once(
                 Code::ReadsCached,
                 format!("the device supplied {} of the bytes read, and memory the rest", format_percent(share)),
@@ -123,7 +124,7 @@ impl Doubts {
                 "the loop device can answer from memory; attach it with direct I/O to a file on a disk",
             );
         }
-        if device.sysfs.is_none() && !device.facts.in_memory {
+        if device.facts.hides_io || (device.sysfs.is_none() && !device.facts.in_memory) {
             self.found.add_once(
                 Code::CacheUnchecked,
                 "fsage cannot see the device under this mount, so it could not check for caching below it",

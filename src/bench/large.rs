@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::content::{Content, Mark};
-use super::device::{direct_is_ignored, evict};
+use super::device::evict;
 use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject, side_by_side};
 use super::pattern::Pattern;
@@ -94,7 +94,7 @@ impl Subject for LargeFiles<'_> {
             let Some(file) = &worker.file else { continue };
             findings.layout.add(file, file.metadata()?.len(), &bench.device, &mut reader);
             findings.direct_ignored |=
-                bench.options.odirect && direct_is_ignored(&reopen(file, true)?, bench.alignment);
+                bench.options.odirect && bench.device.ignores_direct(&reopen(file, true)?, bench.alignment);
         }
         Ok(findings)
     }

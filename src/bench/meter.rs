@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use super::device::{Traffic, drop_caches};
+use super::device::{Device, Traffic, drop_caches};
 use super::doubts::{Doubts, Findings};
 use super::seeks::SeekTally;
 use super::series::Series;
@@ -124,6 +124,7 @@ impl Cell {
 
 pub struct Meter<'a> {
     options: &'a Options,
+    device: &'a Device,
     console: &'a dyn Console,
     tracer: Option<&'a Tracer>,
     started: Instant,
@@ -133,11 +134,12 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(options: &'a Options, console: &'a dyn Console, tracer: Option<&'a Tracer>) -> Self {
+    pub fn new(options: &'a Options, device: &'a Device, console: &'a dyn Console, tracer: Option<&'a Tracer>) -> Self {
         let sizes_of = |test: &Test| if test.uses_test_file() { options.sizes.len() } else { 1 };
         let cells = options.tests.iter().map(sizes_of).sum::<usize>() * options.blocks.len();
         Self {
             options,
+            device,
             console,
             tracer,
             started: Instant::now(),
@@ -159,7 +161,7 @@ impl<'a> Meter<'a> {
         let (so_far, with_pass) = (|_| share_of_time().unwrap_or(0.0), |share| share_of_time().unwrap_or(share));
         let mut untimed = Pace { meter: self, status: &status, deadline: None, origin: None, share_of_repeat: &so_far };
 
-        let mut total = Total { traffic: Some(Traffic::default()), ..Total::default() };
+        let mut total = Total { traffic: self.device.believed(Some(Traffic::default())), ..Total::default() };
         let mut findings = None;
         let mut first_pass_ended = began;
         loop {

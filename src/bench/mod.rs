@@ -86,7 +86,7 @@ impl<'a> Bench<'a> {
     /// Returns what was measured, even if the second value says why that is not all.
     pub fn run(&self, mut recorder: Recorder, console: &dyn Console) -> (RunResult<BenchBody>, Result<()>) {
         let mut judged = Vec::new();
-        let mut meter = Meter::new(&self.options, console, self.tracer.as_ref());
+        let mut meter = Meter::new(&self.options, &self.device, console, self.tracer.as_ref());
         let outcome = self.groups().into_iter().try_for_each(|(size, block, tests)| {
             let mut cells: Vec<Cell> = tests.iter().map(|&test| Cell::new(test, size, block)).collect();
             let outcome = self.measure(&mut meter, &mut cells, size, block, &recorder);

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Bench;
-use super::device::{Device, direct_is_ignored, evict};
+use super::device::{Device, evict};
 use super::doubts::Findings;
 use super::meter::{Moved, Pace, Subject};
 use super::scratch::direct_flag;
@@ -131,7 +131,7 @@ pub fn survey(
             // The largest files decide, since a small one may be kept with the metadata.
             if layout.unwritten == unwritten_before {
                 largest_probed = size;
-                survey.findings.direct_ignored = direct_is_ignored(&file, alignment);
+                survey.findings.direct_ignored = device.ignores_direct(&file, alignment);
             }
         }
         Ok(ControlFlow::Continue(()))

@@ -24,6 +24,8 @@ pub struct Facts {
     pub has_attributes: bool,
     /// A daemon gets its ioctls, and may not survive one that it does not know.
     pub forwards_ioctls: bool,
+    /// A daemon or another filesystem does its I/O, so the kernel's count of a process's device bytes proves nothing.
+    pub hides_io: bool,
     /// An overwrite goes to new blocks.
     pub copies_on_write: bool,
     /// An extent is freed only when no part of it is in use.
@@ -113,6 +115,7 @@ const UNKNOWN: Facts = Facts {
     free_space: None,
     has_attributes: false,
     forwards_ioctls: false,
+    hides_io: false,
     copies_on_write: false,
     keeps_extents: false,
     extent_overhead: 32,
@@ -234,11 +237,13 @@ static KNOWN: &[Facts] = &[
     Facts { names: &["ramfs"], lacks_layouts: true, in_memory: true, ..UNKNOWN },
     Facts { names: &["zfs"], lacks_layouts: true, copies_on_write: true, free_space: Some(FreeSource::Zdb), ..UNKNOWN },
     Facts { names: &["vfat", "exfat", "ntfs3"], states_unit: true, ..UNKNOWN },
+    Facts { names: &["overlay"], hides_io: true, ..UNKNOWN },
     Facts { names: &["nfs", "nfs4"], lacks_layouts: true, ..UNKNOWN },
     Facts {
         names: &["fuse", "fuseblk", "virtiofs"],
         lacks_layouts: true,
         forwards_ioctls: true,
+        hides_io: true,
         states_unit: true,
         ..UNKNOWN
     },

@@ -37,7 +37,7 @@ pub fn judge(target: &Target, device: &Device, started: SystemTime, lap: &Lap, d
     // What cannot be evicted is cached though the command never asked for it.
     let read = lap.traffic.map_or(cached, |traffic| traffic.asked.min(cached));
     if read >= LEAST_BYTES {
-        doubts.judge_reads(read, lap.traffic, &findings.layout);
+        doubts.judge_reads(read, device.believed(lap.traffic), &findings.layout);
     }
     doubts.judge_data(&findings.layout);
     doubts.writes_uncounted = device.facts.in_memory && written >= LEAST_BYTES;

@@ -78,7 +78,7 @@ impl Model {
         let description = keys.optional("description", |text| Ok(printable(text)))?;
         let kind = Kind::read(&mut keys)?;
         keys.refuse_unknown()?;
-        Ok(Self { description: description.unwrap_or_else(|| name.to_owned()), kind })
+        Ok(Self { description: description.filter(|text| !text.is_empty()).unwrap_or_else(|| name.to_owned()), kind })
     }
 }
 

@@ -199,9 +199,7 @@ pub fn run(args: Args) -> Result<Exit> {
         if options.writes() { (Access::ReadWrite, Some(options.seed)) } else { (Access::TimedReads, None) };
     let target = args.image.target(args.directory.as_deref(), access, seed)?;
     let terminal = Terminal::new(args.output.quiet, false);
-    if args.mount.require_mount {
-        args.mount.check(&target, &terminal)?;
-    }
+    let doubt = args.mount.check(&target, &terminal)?;
     if options.has(Test::Tree) {
         terminal.progress(None, "looking at the layout of the tree");
     }
@@ -214,6 +212,7 @@ pub fn run(args: Args) -> Result<Exit> {
         terminal.clear();
         Ok(result)
     })?;
+    result.warnings.extend(doubt);
     if !result.body.tests.is_empty() {
         args.output.emit(&mut result, render::text, render::csv)?;
     }

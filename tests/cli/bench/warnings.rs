@@ -1,7 +1,7 @@
 //! Each warning, provoked on a real filesystem. `figures` shows that a sound run has none.
 
 use super::*;
-use crate::support::{Disk, Scratch};
+use crate::support::{Disk, Mount, Scratch};
 
 #[test]
 #[ignore = "needs root"]
@@ -105,11 +105,32 @@ fn a_restored_image_takes_new_files_and_owns_up_to_its_old_ones() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, ntfs-3g, mergerfs"]
 fn caching_is_called_unchecked_where_the_device_cannot_be_seen() {
-    let disk = Disk::new("ext4", 32);
+    let (disk, memory, ntfs) = (Disk::new("ext4", 32), Disk::new("tmpfs", 16), Disk::new("ntfs", 16));
     let script = "set -e; mkdir low up work both; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none both";
-    tool("sh -c").arg(script).inside(disk.path()).ok();
-    assert!(doubts(&bench(&disk.join("both"), "--size 1M --repeat 1 --odirect").json()).contains(&"cache_unchecked"));
-    assert!(!doubts(&bench(disk.path(), "--size 1M --repeat 1 --odirect").json()).contains(&"cache_unchecked"));
+    tool("sh -c").arg(script).inside(memory.path()).ok();
+    let pool = Scratch::new();
+    let _mount = Mount::new(tool("mergerfs -o minfreespace=1M,cache.files=full").arg(disk.path()), pool.path());
+    for place in [&memory.join("both"), ntfs.path(), pool.path()] {
+        write_synced(&place.join("file"), MIB);
+        let result = bench(place, "--test write,read,tree --size 1M --repeat 1").json();
+        assert_eq!(doubts(&result), ["cache_unchecked", "metadata_cached"], "{place:?}");
+        assert_eq!(result["tests"][1]["repeats"][0]["device_read_bytes"], Value::Null);
+        let timed = fsage("time --format json --repeat 1").arg(place).words("-- cat file").ok().json();
+        assert_eq!(doubts(&timed), ["cache_unchecked", "not_reset", "too_few_repeats"], "{place:?}");
+    }
+    assert_eq!(doubts(&bench(ntfs.path(), "--size 1M --repeat 1 --odirect").json()), ["cache_unchecked"]);
+    assert_eq!(doubts(&bench(disk.path(), "--size 1M --repeat 1 --odirect").json()), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_mount_that_failed_is_noticed_and_can_be_required() {
+    let disk = Disk::new("ext4", 32);
+    let unmounted = disk.join("mnt");
+    std::fs::create_dir(&unmounted).unwrap();
+    bench(&unmounted, "--size 1M --repeat 1 --require-mount").refused("nothing is mounted");
+    assert_eq!(doubts(&bench(&unmounted, "--size 1M --repeat 1").json()), ["not_a_mount_point"]);
+    assert_eq!(doubts(&bench(disk.path(), "--size 1M --repeat 1 --require-mount").json()), [""; 0]);
 }
