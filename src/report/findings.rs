@@ -20,6 +20,8 @@ const MOST_NAMED: usize = 4;
 pub struct Findings {
     /// Differences first, then each result by itself.
     pub sentences: Vec<String>,
+    /// All the tests of each pair that has a headline. These end the sentences.
+    pub details: Vec<String>,
     pub comparisons: Vec<Comparison>,
     /// Reasons to doubt the comparisons.
     pub doubts: Warnings,
@@ -58,7 +60,7 @@ impl Findings {
             ];
             findings.sentences.extend(own.into_iter().flatten().map(|text| format!("{}: {text}", subject.name)));
         }
-        findings.sentences = findings.sentences.into_iter().unique().collect_vec();
+        findings.sentences = findings.sentences.into_iter().chain(findings.details.drain(..)).unique().collect_vec();
         findings
     }
 
@@ -79,13 +81,12 @@ impl Findings {
         let codes = timed.flat_map(|repeats| &repeats.warnings).unique().join(", ");
         let caution = if codes.is_empty() { codes } else { format!(" Warnings: {codes}.") };
         let all = result.body.comparisons.iter().collect_vec();
-        let sentence = match headline(&all) {
-            Some((text, rest)) if rest.is_empty() => text,
-            Some((text, rest)) => format!("{text} Besides, {}.", outcome(&rest)),
-            None => format!("{} against {}: {}.", other.name, baseline.name, outcome(&all)),
-        };
+        let sentence = format!("{} against {}: {}.{caution}", other.name, baseline.name, outcome(&all));
+        let headline = headline(&all);
         self.comparisons.extend(result.body.comparisons);
-        vec![sentence + &caution]
+        let Some(headline) = headline else { return vec![sentence] };
+        self.details.push(sentence);
+        vec![headline]
     }
 }
 

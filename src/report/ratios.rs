@@ -14,6 +14,15 @@ fn pair_of(one: &Comparison) -> (&str, &str) {
     (&one.other, &one.baseline)
 }
 
+/// Without the group that it shares with the other.
+fn baseline_of(one: &Comparison) -> &str {
+    one.baseline.strip_prefix(&format!("{} / ", group_of(&one.other))).unwrap_or(&one.baseline)
+}
+
+fn source_of(one: &Comparison) -> String {
+    one.model.as_ref().map_or("by the clock".to_owned(), |model| format!("modelled on {model}"))
+}
+
 pub fn chart(title: &str, all: &[Comparison]) -> Option<Chart> {
     let line_of = |one: &Comparison| (one.other.clone(), one.baseline.clone(), one.title());
     let mut lines = all.iter().unique_by(|one| line_of(one)).collect_vec();
@@ -26,40 +35,37 @@ pub fn chart(title: &str, all: &[Comparison]) -> Option<Chart> {
     }
     let mut rows = Vec::new();
     for line in lines {
-        let group = format!("{} / ", group_of(&line.other));
-        let baseline = line.baseline.strip_prefix(&group).unwrap_or(&line.baseline);
         for one in all.iter().filter(|one| line_of(one) == line_of(line)).sorted_by_key(|one| one.model.is_some()) {
             let Some((value, ends)) = one.slowdown() else { continue };
-            let mut series =
-                one.model.as_ref().map_or("by the clock".to_owned(), |model| format!("modelled on {model}"));
+            let mut series = source_of(one);
             let mut style = Style(usize::from(one.model.is_some()));
             if !one.difference.tainted_by.is_empty() {
                 (series, style) = ("no verdict: not the device's".to_owned(), Style(6));
             }
-            let name = format!("{} against {baseline}: {}", one.other, one.title());
+            let name = format!("{} against {}: {}", one.other, baseline_of(one), one.title());
             rows.push(Row { name, style, spread: Spread::Interval { series, value, ends } });
         }
     }
     row_chart(title, &note, &Axis::log("times as long as the baseline", Unit::Number), &rows)
 }
 
-/// The largest difference that one pair shows, modelled if any is, and the clock's figure for the same test.
-/// Also returns the comparisons that it leaves unsaid.
-pub fn headline<'a>(pair: &[&'a Comparison]) -> Option<(String, Vec<&'a Comparison>)> {
+/// The largest difference that one pair shows, modelled if any is, and the other figure for the same test.
+/// The largest test file goes first, since one seek more or less decides the time of a small one.
+pub fn headline(pair: &[&Comparison]) -> Option<String> {
     let shown = pair.iter().filter(|one| one.difference.claim().is_some());
-    let size = |one: &Comparison| (one.model.is_some(), one.slowdown().map_or(0.0, |(times, _)| times.ln().abs()));
-    let top = *shown.max_by(|a, b| size(a).partial_cmp(&size(b)).unwrap_or(std::cmp::Ordering::Equal))?;
+    let rank = |one: &Comparison| {
+        let size = one.test.as_ref().and_then(|test| test.size).unwrap_or(u64::MAX);
+        (one.model.is_some(), size, one.slowdown().map_or(0.0, |(times, _)| times.ln().abs()))
+    };
+    let top = *shown.max_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal))?;
     let in_times =
         |one: &Comparison| Some((factor(one.slowdown()?.0), one.difference.support(one.difference.is_of_rates())));
     let (times, support) = in_times(top)?;
-    let test = if top.test.is_some() { format!("{}; ", top.title()) } else { String::new() };
-    let mut text =
-        format!("{times}x the time for {} against {}: {} ({test}{support})", top.other, top.baseline, top.sentence);
+    let (baseline, title, how) = (baseline_of(top), top.title(), source_of(top));
+    let mut text = format!("{times}x the time for {} against {baseline}: {title}, {how} ({support})", top.other);
     text.extend(top.mechanism.as_ref().map(|mechanism| format!(", with {mechanism}")));
-    let (same, rest): (Vec<&Comparison>, _) = pair.iter().partition(|one| one.title() == top.title());
-    for one in same.into_iter().filter(|one| one.figure != top.figure) {
-        let how = if one.model.is_some() { "Modelled" } else { "By the clock" };
-        text.extend(in_times(one).map(|(times, support)| format!(". {how}, {times}x ({support})")));
+    for one in pair.iter().filter(|one| one.title() == title && one.figure != top.figure) {
+        text.extend(in_times(one).map(|(times, support)| format!("; {times}x {} ({support})", source_of(one))));
     }
-    Some((text + ".", rest))
+    Some(text + ".")
 }

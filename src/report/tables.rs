@@ -13,7 +13,7 @@ use crate::result::difference::{Difference, Repeats, Verdict};
 use crate::stats::summary::median;
 
 /// More tests than this go on in another table, which repeats the layout figures.
-const TESTS_A_TABLE: usize = 6;
+const TESTS_A_TABLE: usize = 4;
 const RATE_UNIT: &str = ", MiB/s";
 
 const LAYOUT: [&str; 6] = [

@@ -12,6 +12,8 @@ use crate::result::latency::LatencySummary;
 
 /// Fewer have no percentiles worth drawing.
 const FEWEST_OPERATIONS: u64 = 20;
+/// A shorter test has so few requests in an interval that its course shows only where they fell.
+const SHORTEST_COURSE_SECONDS: f64 = 0.25;
 const PERCENTILES: [(f64, &str); 8] = [
     (0.0, "min"),
     (0.25, "p25"),
@@ -52,6 +54,7 @@ pub fn over_time(subjects: &[&Subject]) -> Vec<Chart> {
     for (title, (name, y, value)) in test_titles(subjects).iter().cartesian_product(&kinds) {
         let series = subjects.iter().filter_map(|subject| {
             let test = subject.test(title)?;
+            test.series.last().filter(|last| last.seconds >= SHORTEST_COURSE_SECONDS)?;
             let points =
                 test.series.iter().filter_map(|interval| Some((interval.seconds, value(interval)?))).collect_vec();
             // One point a repeat, as from the final syncs alone, is no course.

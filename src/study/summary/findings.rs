@@ -35,7 +35,7 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
             details.extend(difference(baseline, row, &compared, with_latency).map(|sentence| (index, sentence)));
             // A verdict that Holm's correction took away leads nothing.
             let standing = compared.iter().filter(|one| one.claimed || one.difference.claim().is_none());
-            headlines.extend(headline(&standing.map(|one| &one.comparison).collect::<Vec<_>>()).map(|(text, _)| text));
+            headlines.extend(headline(&standing.map(|one| &one.comparison).collect::<Vec<_>>()));
             comparisons.extend(compared);
         }
     }
@@ -70,7 +70,7 @@ pub fn draw(plan: &Plan, rows: &[Row], on_device: bool) -> (Vec<String>, Vec<Rat
 fn against_unaged(compared: &[Comparison]) -> Option<String> {
     let first = compared.first()?;
     let unshown = || format!("{}, against its unaged copy: for {}, {}.", first.other, first.title(), first.sentence);
-    Some(headline(&compared.iter().collect::<Vec<_>>()).map_or_else(unshown, |(text, _)| text))
+    Some(headline(&compared.iter().collect::<Vec<_>>()).unwrap_or_else(unshown))
 }
 
 fn did(row: &Row, kind: &str) -> bool {

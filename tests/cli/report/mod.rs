@@ -84,6 +84,36 @@ fn many_results_are_compared_and_charted_by_group() {
 }
 
 #[test]
+fn a_finding_is_short_and_leads_with_the_largest_file() {
+    let timed = |label: &str, small: &[f64], large: &[f64], fragments: u64| {
+        let (mut result, mut other) = (bench(label, "read", large), bench(label, "read", small));
+        other["tests"][0]["size"] = json!(4096);
+        result["tests"][0]["fragments"] = json!([fragments]);
+        result["tests"].as_array_mut().unwrap().push(other["tests"][0].take());
+        result
+    };
+    let first_finding = |fragments: u64| {
+        let crawling = SLOW.map(|rate| rate / 10.0);
+        let page = page(&[timed("x / fresh", &FAST, &FAST, 100), timed("x / aged", &crawling, &SLOW, fragments)]);
+        page.split("<li>").nth(1).unwrap().split("</li>").next().unwrap().to_owned()
+    };
+    let finding = first_finding(497);
+    assert!(finding.starts_with("1.32x the time for x / aged against fresh: read "), "{finding}");
+    assert!(finding.ends_with("), with 497 fragments against 100.") && !finding.contains("read 4 KiB"), "{finding}");
+    assert!(!first_finding(101).contains("fragments"));
+}
+
+#[test]
+fn a_course_over_time_is_drawn_unless_the_test_was_too_short_to_have_one() {
+    for (step, is_drawn) in [(0.1, true), (0.001, false)] {
+        let mut result = bench("fresh", "read", &FAST);
+        let interval = |index: u32| json!({"seconds": f64::from(index) * step, "mib_per_s": 100, "iops": 100});
+        result["tests"][0]["series"] = (1..=20).map(interval).collect();
+        assert_eq!(page(&[result]).contains("Rate over time: read"), is_drawn);
+    }
+}
+
+#[test]
 fn nine_states_share_their_charts_and_each_chart_is_a_file_with_its_data() {
     let scratch = Scratch::new();
     let mut run = fsage("report --figures figures").inside(scratch.path());
