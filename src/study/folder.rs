@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::run::stamp::Stamp;
 use super::spec::plan::{Case, Plan, slug};
 use super::spec::step::{Step, ages};
+use crate::base::outfile::check_own_name;
 use crate::base::text::show;
 use crate::base::units::MIB;
 
@@ -22,6 +23,8 @@ const PROGRESS: &str = "progress.json";
 pub const SUMMARY_JSON: &str = "summary.json";
 pub const SUMMARY_CSV: &str = "summary.csv";
 pub const REPORT: &str = "report.html";
+/// Each run writes these anew.
+pub const SUMMARIES: [&str; 3] = [SUMMARY_JSON, SUMMARY_CSV, REPORT];
 
 /// What the cases share.
 #[derive(Default, Serialize, Deserialize)]
@@ -137,13 +140,14 @@ impl Folder {
         if !is_new && folder.marker.study != plan.source.name {
             refuse!("{name} holds the study {}: choose another folder", folder.marker.study);
         }
-        let outputs: &[&str] = if is_new { &[SUMMARY_JSON, SUMMARY_CSV, REPORT] } else { &[] };
+        let outputs: &[&str] = if is_new { &SUMMARIES } else { &[] };
         let outputs = outputs.iter().map(|file| path.join(file));
         let cases = plan.cases.iter().map(|case| folder.of(case));
         let foreign_cases = cases.filter(|case| !case.join(PROGRESS).exists() && !is_empty_folder(case));
         if let Some(taken) = outputs.chain(foreign_cases).find(|output| output.symlink_metadata().is_ok()) {
             refuse!("{} exists and is not this study's: move it away, or choose another folder", show(taken));
         }
+        SUMMARIES.iter().try_for_each(|name| check_own_name(&path.join(name)))?;
         if is_new {
             folder.marker.study.clone_from(&plan.source.name);
             folder.marker.id = RandomState::new().hash_one(std::process::id()) as u32;

@@ -8,7 +8,7 @@ mod run;
 mod spec;
 mod summary;
 
-pub use folder::{REPORT, SUMMARY_CSV, keeps};
+pub use folder::{REPORT, SUMMARIES, SUMMARY_CSV, keeps};
 pub use run::{Options, run};
 pub use spec::check::Checked;
 pub use spec::file::{BUILT_IN, Source};

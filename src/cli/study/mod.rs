@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
+use itertools::Itertools;
 
+use super::mount_args::MountArgs;
 use super::output::{OutputArgs, print};
 use super::table::{csv, csv_cell, table};
 use super::terminal::{Terminal, harmless};
@@ -17,7 +19,8 @@ use crate::base::console::Console;
 use crate::base::error::Exit;
 use crate::base::text::{csv_text, printable, show};
 use crate::base::units::Unit;
-use crate::result::{Figure, RunResult};
+use crate::disk::target::Target;
+use crate::result::{Figure, RunResult, Warning};
 use crate::study::{self, BUILT_IN, Options, Plan, Source, Summary};
 
 const EXAMPLES: &str = "\
@@ -73,6 +76,9 @@ pub struct Args {
     yes: bool,
 
     #[command(flatten)]
+    mount: MountArgs,
+
+    #[command(flatten)]
     result: OutputArgs,
 }
 
@@ -104,7 +110,45 @@ fn plan(study: &Path, args: &Args) -> Result<Plan> {
     }
     let assignments: Vec<String> =
         args.set.iter().cloned().chain(args.disk.iter().map(|model| format!("disk={model}"))).collect();
-    Plan::new(source, &assignments, device, &steps::check)
+    let mut plan = Plan::new(source, &assignments, device, &steps::check)?;
+    check_outputs(&plan, args)?;
+    let doubts = check_mounts(&plan, args)?;
+    plan.source.warnings.extend(doubts);
+    Ok(plan)
+}
+
+fn check_outputs(plan: &Plan, args: &Args) -> Result<()> {
+    let inputs = plan.inputs();
+    let inputs: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
+    args.result.check(&[], &inputs)?;
+    let Some(folder) = args.output.as_ref().filter(|_| !args.dry_run) else { return Ok(()) };
+    for summary in study::SUMMARIES.map(|name| folder.join(name)).iter().filter(|summary| summary.exists()) {
+        super::outputs::check_all(&[("the summary", Some(summary))], &inputs)?;
+    }
+    if let Some(out) = args.result.out.as_deref().filter(|out| study::keeps(folder, out)) {
+        refuse!("--out {} is one of the study's own files: choose another name", show(out));
+    }
+    if let Some(figures) = args.figures.as_deref().filter(|figures| figures.exists() && !figures.is_dir()) {
+        refuse!("--figures {} is not a directory", show(figures));
+    }
+    Ok(())
+}
+
+fn check_mounts(plan: &Plan, args: &Args) -> Result<Vec<Warning>> {
+    let mut unchecked = plan.cases.iter().filter(|case| case.disk.recipe().is_none());
+    if args.mount.require_mount
+        && let Some(case) = unchecked.find(|case| case.disk.standing_directory().is_none())
+    {
+        refuse!(
+            "--require-mount: the commands of '{}' do the mounting. End them with: mountpoint -q \"$FSAGE_MOUNT\"",
+            case.name
+        );
+    }
+    let (terminal, mut doubts) = (Terminal::new(args.result.quiet, false), Vec::new());
+    for directory in plan.cases.iter().filter_map(|case| case.disk.standing_directory()).unique() {
+        doubts.extend(args.mount.check(&Target::directory(directory)?, &terminal)?);
+    }
+    Ok(doubts)
 }
 
 pub fn run(args: Args) -> Result<Exit> {
@@ -125,19 +169,11 @@ fn list() -> Result<String> {
 }
 
 fn rehearse(plan: &Plan, args: &Args) -> Result<Exit> {
-    args.result.check(&[], plan.source.path.as_deref().as_slice())?;
     args.result.emit(&mut outline::of(plan), outline::text, outline::steps_csv)?;
     Ok(Exit::Done)
 }
 
 fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
-    args.result.check(&[], plan.source.path.as_deref().as_slice())?;
-    if let Some(out) = args.result.out.as_deref().filter(|out| study::keeps(folder, out)) {
-        refuse!("--out {} is one of the study's own files: choose another name", show(out));
-    }
-    if let Some(figures) = args.figures.as_deref().filter(|figures| figures.exists() && !figures.is_dir()) {
-        refuse!("--figures {} is not a directory", show(figures));
-    }
     let options = Options {
         folder: folder.to_owned(),
         erase_device: args.erase_device.clone(),
@@ -149,7 +185,7 @@ fn carry_out(plan: &Plan, folder: &Path, args: &Args) -> Result<Exit> {
     crate::base::outfile::replace(&folder.join(study::SUMMARY_CSV), rows_csv(&result)?.as_bytes())?;
     args.result.emit(&mut result, text, rows_csv)?;
     if let Some(figures) = &args.figures {
-        super::report::write_figures(figures, &charts, &[])?;
+        super::report::write_figures(figures, &charts, &plan.inputs().iter().map(PathBuf::as_path).collect_vec())?;
     }
     if !result.body.rows.is_empty() {
         terminal.note(&format!("The report is {}", show(folder.join(study::REPORT))));

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Runner;
 use super::disk::Disk;
+use crate::base::draft::Draft;
 use crate::base::text::show;
 use crate::base::units::MIB;
 use crate::disk::image::Recipe;
@@ -32,12 +33,16 @@ fn group_of(case: &Case) -> Option<String> {
     }
 }
 
-/// Makes the filesystem, and gives it up again.
 fn space_of(disk: &Disk<'_>) -> Result<u64> {
+    disk.visit(
+        |root| Ok(Space::of(File::open(root).with_context(|| format!("cannot open {}", show(root)))?)?.available),
+    )
+}
+
+/// Makes the filesystem, and gives it up again.
+fn space_in_place(disk: &Disk<'_>) -> Result<u64> {
     disk.make()?;
-    let available = disk.visit(|root| {
-        Ok(Space::of(File::open(root).with_context(|| format!("cannot open {}", show(root)))?)?.available)
-    });
+    let available = space_of(disk);
     disk.discard()?;
     available
 }
@@ -90,9 +95,10 @@ impl Runner<'_> {
     pub(super) fn measure_images(&mut self, plan: &Plan) -> Result<()> {
         for case in &plan.cases {
             let disk = self.disk(case)?;
-            let (Some(group), true) = (self.unmeasured_group(case), disk.is_image()) else { continue };
-            let scratch = tempfile::Builder::new().prefix(".fsage-draft-").tempdir_in(&self.folder.path)?;
-            let available = space_of(&disk.moved_to(&scratch.path().join("disk.img"))?);
+            let recipe = case.disk.recipe().filter(|_| disk.is_image());
+            let (Some(group), Some(recipe)) = (self.unmeasured_group(case), recipe) else { continue };
+            let draft = Draft::new(&self.folder.path, 0o600)?;
+            let available = recipe.format_draft(&draft).and_then(|()| space_of(&disk.moved_to(&draft.path)?));
             let available = available.with_context(|| case.name.clone())?;
             self.folder.marker.available.entry(group).or_default().insert(case.disk.describe(), available);
         }
@@ -104,7 +110,7 @@ impl Runner<'_> {
             let Some(group) = self.group_to_measure_in_place(case)? else { continue };
             // The user's commands may write in the case's folder, which this makes and marks as the study's.
             self.folder.save_progress(case, &self.folder.progress(case)?)?;
-            let available = space_of(&self.disk(case)?).with_context(|| case.name.clone())?;
+            let available = space_in_place(&self.disk(case)?).with_context(|| case.name.clone())?;
             self.folder.marker.available.entry(group).or_default().insert(case.disk.describe(), available);
             self.folder.save_marker()?;
         }

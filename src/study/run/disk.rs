@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow};
 
 use super::stamp::{Maker, Stamp};
+use crate::base::draft::Draft;
 use crate::base::text::{shell_word, show};
 use crate::base::units::MIB;
 use crate::disk::image::{self, Access, Device, Mounted, contain};
@@ -57,10 +58,10 @@ impl<'a> Disk<'a> {
         if copy.exists() || (is_final && fs::hard_link(&self.path, copy).is_ok()) {
             return Ok(());
         }
-        let draft = std::path::absolute(copy.with_extension("part"))?;
-        image::copy(&self.path, &draft, matches!(self.spec, DiskSpec::Own { sparse: true, .. }))?;
-        File::open(&draft)?.sync_all()?;
-        Ok(fs::rename(draft, copy)?)
+        let cannot = || format!("cannot create {}", show(copy));
+        let draft = Draft::new(&self.folder, 0o644).with_context(cannot)?;
+        image::copy(&self.path, &draft.path, matches!(self.spec, DiskSpec::Own { sparse: true, .. }))?;
+        draft.publish(copy).with_context(cannot)
     }
 
     pub fn is_on_device(&self) -> bool {

@@ -14,10 +14,11 @@ use sha2::{Digest, Sha256};
 
 use super::disk::Disk;
 use super::zeros;
+use crate::base::draft::Draft;
 use crate::base::text::show;
 use crate::base::units::MIB;
 use crate::disk::data_dir::{self, DataDir};
-use crate::disk::filesystems::Filesystem;
+use crate::disk::filesystems::{Filesystem, trim};
 use crate::disk::filler::{DataShape, Filler};
 use crate::disk::space::Space;
 use crate::disk::target::Target;
@@ -68,9 +69,7 @@ impl Treatment {
         match *self {
             Self::Defragment => body.seconds = timed(disk, |root| defragment(root, disk.own_part()))?,
             Self::Copy => body.seconds = copy_to_fresh(disk)?,
-            Self::Trim => {
-                body.seconds = timed(disk, |root| crate::sys::file::trim(File::open(root)?).context("cannot trim"))?
-            }
+            Self::Trim => body.seconds = timed(disk, |root| trim(File::open(root)?).context("cannot trim"))?,
             Self::Command { ref run } => body.seconds = timed(disk, |root| disk.run_command(root, run))?,
             Self::Free { share, seed } => {
                 let removed = &mut body.files_removed;
@@ -169,10 +168,9 @@ fn copy_to_fresh(disk: &Disk<'_>) -> Result<f64> {
     let mut seconds = 0.0;
     // After an interruption the archive may be the only whole copy.
     if !archive.exists() {
-        let draft = archive.with_extension("part");
-        seconds += timed(disk, |root| tar("-cf", &draft, root, &["--exclude=./lost+found", disk.own_part()]))?;
-        File::open(&draft)?.sync_all()?;
-        fs::rename(draft, &archive)?;
+        let draft = Draft::new(&disk.folder, 0o600).with_context(|| format!("cannot create {}", show(&archive)))?;
+        seconds += timed(disk, |root| tar("-cf", &draft.path, root, &["--exclude=./lost+found", disk.own_part()]))?;
+        draft.publish(&archive).with_context(|| format!("cannot create {}", show(&archive)))?;
     }
     disk.discard()?;
     disk.make()?;

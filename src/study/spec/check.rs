@@ -114,7 +114,7 @@ fn profile_digest(step: &Step) -> Result<Option<String>> {
     Ok(Some(hex(&Sha256::digest(serde_json::to_string(&keys)?)[..8])))
 }
 
-fn values_of(flag: &str, words: &[String]) -> Vec<String> {
+pub fn values_of(flag: &str, words: &[String]) -> Vec<String> {
     let value_at = |(index, word): (usize, &String)| match word.strip_prefix(flag)? {
         "" => words.get(index + 1).cloned(),
         attached => attached.strip_prefix('=').map(str::to_owned),

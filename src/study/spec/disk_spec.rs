@@ -101,6 +101,14 @@ impl DiskSpec {
         matches!(self, Self::Custom { prepare: None, .. })
     }
 
+    /// The directory, if it is mounted beforehand and not by a command of the study.
+    pub fn standing_directory(&self) -> Option<&Path> {
+        match self {
+            Self::Custom { directory: Some(directory), prepare: None, remount: None, .. } => Some(directory.as_ref()),
+            _ => None,
+        }
+    }
+
     pub fn recipe(&self) -> Option<Recipe> {
         let Self::Own { filesystem, size, seed, ref mkfs_options, .. } = *self else { return None };
         Some(Recipe {

@@ -1,5 +1,6 @@
 //! A study as the steps of each case, checked before anything is formatted.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -120,6 +121,17 @@ impl Plan {
             columns,
             cases,
         })
+    }
+
+    /// The study's own file, and the profiles, models and layouts that its steps read.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let mut names = BTreeSet::new();
+        for (command, words) in self.cases.iter().flat_map(|case| &case.steps).filter_map(|step| step.action.command())
+        {
+            names.extend(["--profile", "--disk"].iter().flat_map(|flag| check::values_of(flag, words)));
+            names.extend(words.first().filter(|_| command == "twin").cloned());
+        }
+        names.into_iter().map(PathBuf::from).chain(self.source.path.clone()).filter(|path| path.exists()).collect()
     }
 
     /// What the study would run or touch beyond its own disks and folder, each once.

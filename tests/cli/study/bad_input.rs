@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::{steps, study};
-use crate::support::{Scratch, fsage};
+use crate::support::{Scratch, fsage, tool};
 
 #[test]
 fn a_bad_study_names_its_line_before_anything_is_made() {
@@ -83,4 +83,34 @@ fn nothing_of_the_users_is_replaced() {
         study(&scratch, &text).arg("--yes").refused("is not this study's");
         assert_eq!(fs::read(precious).unwrap(), b"mine");
     }
+}
+
+#[test]
+fn no_output_replaces_an_input_a_link_or_a_protected_file() {
+    let scratch = Scratch::new();
+    let profile = fsage("profile show meyer").ok().stdout;
+    scratch.write("mine.toml", &profile);
+    scratch.write("disk.toml", fsage("time --show-disk ssd").ok().stdout);
+    let reading = format!(
+        "[matrix]\nprofile = 'mine.toml'\ndisk = 'disk.toml'\n{}",
+        steps(&["age", "bench\nargs = '--size 1M'"])
+    );
+    for input in ["study.toml", "mine.toml", "disk.toml"] {
+        study(&scratch, &reading).words("--dry-run --out").arg(input).refused("would overwrite");
+        study(&scratch, &reading).arg("--out").arg(input).refused("would overwrite");
+    }
+
+    let run =
+        || study(&scratch, &format!("[matrix]\ndirectory = '.'\n{}", steps(&["command\nrun = 'true'"]))).arg("-y");
+    run().ok();
+    for name in ["out/summary.json", "out/summary.csv", "out/report.html"] {
+        tool("chmod a-w").arg(scratch.join(name)).ok();
+        run().refused("write-protected");
+        tool("ln -sf ../mine.toml").arg(scratch.join(name)).ok();
+        run().refused("is a link");
+        fs::remove_file(scratch.join(name)).unwrap();
+    }
+    scratch.write("out/report.html", &profile);
+    study(&scratch, &reading).words("--set profile=out/report.html").refused("would overwrite");
+    assert_eq!(fs::read_to_string(scratch.join("mine.toml")).unwrap(), profile);
 }

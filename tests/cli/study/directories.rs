@@ -1,5 +1,5 @@
 use super::{figure, steps, study};
-use crate::support::{Disk, fsage};
+use crate::support::{Disk, fsage, warning_codes};
 
 const MATRIX: &str = "[matrix]\ndirectory = 'mnt'\nfill = 0.2\nchurn = '1x'\nseed = [1, 2]\nage_args = '--sample-every never --sync-every never'\n";
 
@@ -46,4 +46,26 @@ fn a_directory_is_not_passed_off_as_another_filesystem_or_mount() {
     assert!(plain.starts_with("custom: "), "{plain}");
     let prepared = format!("[matrix]\nfilesystem = 'xfs'\ndirectory = 'mnt'\nprepare = 'true'\n{}", steps(&["frag"]));
     assert!(study(&disk.scratch, &prepared).arg("--yes").exits(1).stdout.contains("is on tmpfs, not xfs"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_mount_that_failed_is_noticed_and_can_be_required() {
+    let disk = Disk::new("ext4", 32);
+    std::fs::create_dir(disk.join("empty")).unwrap();
+    let run = |keys: &str| study(&disk.scratch, &format!("[matrix]\n{keys}\n{}", steps(&["trim"]))).arg("--yes");
+    run("directory = 'mnt/empty'").arg("--require-mount").refused("nothing is mounted on mnt/empty");
+    run("prepare = 'true'").arg("--require-mount").refused("mountpoint -q");
+    assert!(!disk.scratch.join("out").exists());
+    assert_eq!(warning_codes(&run("directory = 'mnt/empty'").json()), ["not_a_mount_point"]);
+    std::fs::remove_dir_all(disk.scratch.join("out")).unwrap();
+    assert_eq!(warning_codes(&run("directory = 'mnt'").arg("--require-mount").json()), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root, ntfs-3g"]
+fn a_daemon_is_sent_no_trim() {
+    let disk = Disk::new("ntfs", 16);
+    let ran = study(&disk.scratch, &format!("[matrix]\ndirectory = 'mnt'\n{}", steps(&["trim"]))).arg("--yes").exits(1);
+    assert!(ran.stdout.contains("cannot trim: EOPNOTSUPP"), "{}", ran.stdout);
 }

@@ -138,3 +138,20 @@ fn a_device_is_used_only_while_nothing_else_has_it() {
     assert!((0.7..0.85).contains(&figure(&summary, "ext4 / copied", "fill")));
     fsage("image run").arg(&spare.path).words("-- test -d fsage-data/tree").ok();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_copy_that_is_cut_short_leaves_no_draft() {
+    for (program, step) in [("tar", "copy"), ("cp", "bench\nargs = '--size 1M'\nturns = 1")] {
+        let scratch = Scratch::new();
+        // The real program does its work, and then the study is killed.
+        let real = tool("which").arg(program).ok().stdout;
+        let wrapper =
+            scratch.write(&format!("bin/{program}"), format!("#!/bin/sh\n{} \"$@\"\nkill -9 $PPID\n", real.trim()));
+        tool("chmod +x").arg(wrapper).ok();
+        let mut run = study(&scratch, &format!("[matrix]\nimage_size = '16M'\n{}", steps(&[step, "trim"])));
+        run.0.env("PATH", format!("{}:{}", scratch.join("bin").display(), std::env::var("PATH").unwrap()));
+        assert_eq!(run.run().code, None);
+        assert_eq!(tool("ls -A out/ext4").inside(scratch.path()).ok().stdout, "disk.img\nprogress.json\n");
+    }
+}
