@@ -310,13 +310,14 @@ impl Comparison {
     }
 }
 
-/// A count that moved by a tenth or less explains little.
+/// A count explains a time only if it moved the same way, and by more than a tenth.
 fn mechanism(old: &Repeats, new: &Repeats) -> Option<String> {
+    let takes_longer = (median(&new.values)? > median(&old.values)?) == (old.figure.better == Some(Better::Lower));
     let change = |(what, counts): &(&str, Vec<f64>)| {
         let others = &new.causes.iter().find(|(other, _)| other == what)?.1;
         let [from, to] = [median(counts)?, median(others)?].map(|count| count.round() as u64);
         let what = if to == 1 { what.trim_end_matches('s') } else { what };
-        (from.abs_diff(to) * 10 > from).then(|| format!("{} {what} against {}", format_count(to), format_count(from)))
+        ((to > from) == takes_longer && from.abs_diff(to) > from / 10).then(|| format!("{} {what} against {}", format_count(to), format_count(from)))
     };
     let changes = old.causes.iter().filter_map(change).join(" and ");
     (!changes.is_empty()).then_some(changes)

@@ -100,7 +100,7 @@ fn a_finding_is_short_and_leads_with_the_largest_file() {
     let finding = first_finding(497);
     assert!(finding.starts_with("1.32x the time for x / aged against fresh: read "), "{finding}");
     assert!(finding.ends_with("), with 497 fragments against 100.") && !finding.contains("read 4 KiB"), "{finding}");
-    assert!(!first_finding(101).contains("fragments"));
+    assert!(!first_finding(101).contains("fragments") && !first_finding(5).contains("fragments"));
 }
 
 #[test]
