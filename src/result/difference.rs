@@ -317,7 +317,8 @@ fn mechanism(old: &Repeats, new: &Repeats) -> Option<String> {
         let others = &new.causes.iter().find(|(other, _)| other == what)?.1;
         let [from, to] = [median(counts)?, median(others)?].map(|count| count.round() as u64);
         let what = if to == 1 { what.trim_end_matches('s') } else { what };
-        ((to > from) == takes_longer && from.abs_diff(to) > from / 10).then(|| format!("{} {what} against {}", format_count(to), format_count(from)))
+        ((to > from) == takes_longer && from.abs_diff(to) > from / 10)
+            .then(|| format!("{} {what} against {}", format_count(to), format_count(from)))
     };
     let changes = old.causes.iter().filter_map(change).join(" and ");
     (!changes.is_empty()).then_some(changes)
