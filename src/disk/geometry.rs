@@ -14,6 +14,7 @@ use super::space::Space;
 use crate::base::units::MIB;
 use crate::sys::{btrfs, mounts, xfs};
 
+const FLEX_BG: u32 = 0x200;
 /// Those that move blocks: which of the superblock's three sets holds each, its bit there, and its name.
 const EXT4_FEATURES: [(usize, u32, &str); 10] = [
     (0, 0x4, "has_journal"),
@@ -22,7 +23,7 @@ const EXT4_FEATURES: [(usize, u32, &str); 10] = [
     (0, 0x200, "sparse_super2"),
     (1, 0x10, "meta_bg"),
     (1, 0x80, "64bit"),
-    (1, 0x200, "flex_bg"),
+    (1, FLEX_BG, "flex_bg"),
     (1, 0x8000, "inline_data"),
     (2, 0x1, "sparse_super"),
     (2, 0x400, "metadata_csum"),
@@ -125,7 +126,11 @@ impl Geometry {
                 };
                 let reserved = 100.0 * f64::from(ext4.reserved_blocks) / ext4.blocks as f64;
                 words.push(format!("-O {}", EXT4_FEATURES.into_iter().map(switch).join(",")));
-                words.push(format!("-I {} -m {reserved:.2} -G {}", ext4.inode_size, ext4.flex_groups));
+                words.push(format!("-I {} -m {reserved:.2}", ext4.inode_size));
+                // mke2fs refuses -G without flex_bg.
+                if ext4.features[1] & FLEX_BG != 0 {
+                    words.push(format!("-G {}", ext4.flex_groups));
+                }
                 if size == self.size && ext4.journal_bytes >= 4 * MIB {
                     words.push(format!("-J size={}", ext4.journal_bytes / MIB));
                 }
