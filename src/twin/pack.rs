@@ -90,6 +90,22 @@ fn assign_runs(pieces: &mut Vec<Piece>, room: &[Range<u64>], block_size: u64, sp
     }
 }
 
+/// A moved piece that fits nowhere either gains a fragment or takes a free run. Returns the length from which it does
+/// the former.
+fn split_from(moved: &[Piece], layout: &Layout) -> u64 {
+    let (free, mut length) = (total(&layout.free), 0);
+    let mut taken: u64 = 0;
+    for (rank, piece) in moved.iter().sorted_by_key(|piece| piece.length).enumerate() {
+        taken += piece.length;
+        // The small ones may take a hundredth of the free space, and one file in 300 may gain a fragment.
+        if taken <= free / 100 || moved.len() - rank > layout.files.len() / 300 {
+            length = piece.length + 1;
+        }
+    }
+    // One that is long enough to show in the histogram by itself is always split.
+    length.min(free / 200)
+}
+
 pub struct Plan {
     /// Files' pieces, free runs and filler, which cover the room, in address order.
     pub slots: Vec<Piece>,
@@ -114,9 +130,7 @@ impl Plan {
         slots.sort_unstable_by_key(|slot| slot.address);
         let mut spare = room.clone();
         slots.iter().for_each(|slot| spare.remove(slot.place()));
-        // A piece that fits nowhere gains a fragment, or else takes a free run. Only the few largest do the former.
-        let largest = moved.iter().map(|piece| piece.length).k_largest(layout.files.len() / 300 + 1);
-        let split_from = (largest.last().unwrap_or(0) + 1).min(total(&layout.free) / 200);
+        let split_from = split_from(&moved, layout);
         let mut late: Vec<Piece> = Vec::new();
         moved.sort_unstable_by_key(|piece| piece.address);
         for pieces in moved.chunk_by(|one, next| one.address / group_size == next.address / group_size) {
