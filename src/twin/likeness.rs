@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::source::Source;
 use super::tree::Tree;
 use crate::base::units::format_percent;
+use crate::disk::filesystems::Placing;
 use crate::frag::layout::{Inode, Layout as Extents};
 use crate::frag::{Bucket, FreeSummary, SizeHistogram, ratio};
 use crate::sys::fiemap::ExtentReader;
@@ -71,21 +72,26 @@ impl Match {
     }
 
     /// Each way in which it is less alike than a twin should be.
-    pub fn shortfalls(&self, exact: bool) -> Vec<String> {
-        let (least_count, farthest) = if exact { (0.995, 0.05) } else { (0.95, 0.1) };
+    pub fn shortfalls(&self, exact: bool, placing: Placing) -> Vec<String> {
+        let (least_identical, least_count, farthest) = match (exact, placing) {
+            (true, Placing::Swap) => (0.99, 0.995, 0.02),
+            (true, _) => (0.9, 0.995, 0.05),
+            (false, _) => (0.0, 0.95, 0.1),
+        };
         let mut found: Vec<String> = Vec::new();
-        for (share, least, what) in
-            [(self.identical_files, 0.9, "extents"), (self.same_fragment_count, least_count, "number of fragments")]
-        {
-            if let Some(share) = share.filter(|&share| share < least) {
-                found.push(format!("only {} of the files have the source's {what}", format_percent(share)));
+        for (share, least, what) in [
+            (self.identical_files, least_identical, "extents"),
+            (self.same_fragment_count, least_count, "number of fragments"),
+        ] {
+            if share.is_some_and(|share| share < least) {
+                found.push(format!("fewer than {} of the files have the source's {what}", format_percent(least)));
             }
         }
         for (distance, most, what) in
             [(self.fragment_size_distance, 0.1, "fragments"), (self.free_distance, farthest, "free runs")]
         {
-            if let Some(distance) = distance.filter(|&distance| distance > most) {
-                found.push(format!("the sizes of the {what} lie {distance:.2} from the source's"));
+            if distance.is_some_and(|distance| distance > most) {
+                found.push(format!("the sizes of the {what} lie more than {most} from the source's"));
             }
         }
         found

@@ -19,6 +19,7 @@ mod tests;
 mod tree;
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -49,7 +50,6 @@ pub use prepare::{complete_recipe, prepare};
 use progress::Progress;
 pub use scale::check_planning;
 pub use source::Source;
-use std::os::fd::OwnedFd;
 pub use tree::verify;
 use tree::{FILLER_FOLDER, RECORD, Tree, UNFINISHED};
 
@@ -106,7 +106,7 @@ pub fn run(source: &Source, prepared: Prepared, target: &Target, console: &dyn C
     if prepared.body.options.dry_run {
         return Ok(result);
     }
-    let (data, stamp) = (DataDir::claim(target)?, prepared.stamp);
+    let (data, stamp, placing) = (DataDir::claim(target)?, prepared.stamp, prepared.placing);
     let layout = if prepared.is_built { prepared.layout } else { build(source, prepared, &data, console)? };
     let root = open_tree(&data, None, false)?.context("the twin's tree is gone")?;
     if result.body.options.materialize {
@@ -117,7 +117,7 @@ pub fn run(source: &Source, prepared: Prepared, target: &Target, console: &dyn C
     let (tree, progress) = (&mut Tree::new(&root)?, &mut Progress::new(console));
     body.likeness = Match::measure(source, &layout, stamp.is_exact(), tree, body.free.as_ref(), progress)?;
     body.seconds = Some(started.elapsed().as_secs_f64());
-    let mut shortfalls = body.likeness.shortfalls(stamp.is_exact());
+    let mut shortfalls = body.likeness.shortfalls(stamp.is_exact(), placing);
     if body.likeness.free_distance.is_none() {
         let side = if source.free_sizes.is_empty() { "source's" } else { "twin's" };
         shortfalls.push(format!("the free space was not compared, as the {side} free runs are unknown"));

@@ -156,7 +156,7 @@ pub fn prepare(source: &Source, mut options: Options, target: &Target) -> Result
     } else {
         site.check_room(source, &layout, stamp, &top)?;
         if placing == Placing::Swap && !options.dry_run {
-            swap::check(&top, site.space.block_size)?;
+            swap::check(&top, &layout, site.space.block_size)?;
         }
     }
     if options.materialize {

@@ -50,6 +50,9 @@ impl Source {
         if text.starts_with(MAGIC) {
             return Self::of_layout(text.as_bytes(), name, fill);
         }
+        if text.starts_with('\x1f') {
+            refuse!("{name} is compressed, and a pipe is read as text: put zcat before it");
+        }
         let mut warnings = Warnings::default();
         let (free_sizes, own_fill) = if text.trim_start().starts_with('{') {
             let saved = Saved::parse(text, name)?;

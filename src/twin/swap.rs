@@ -11,10 +11,10 @@ use rangemap::{RangeMap, RangeSet};
 
 use super::ballast::{Ballast, allocate, commit, free_runs, punch};
 use super::build::Builder;
-use super::layout::{FILLER, FREE, Piece};
+use super::layout::{FILLER, FREE, Layout, Piece};
 use super::pack::{Plan, total};
 use super::tree::open_at;
-use crate::base::units::MIB;
+use crate::base::units::{MIB, format_bytes};
 use crate::sys::ext4::swap_blocks;
 
 /// Tries at moving the blocks that ext4 gives to nobody.
@@ -94,9 +94,13 @@ fn first_of<'a>(runs: impl Iterator<Item = &'a Range<u64>>, bytes: u64, short: u
     runs.take_while(is_needed).cloned().collect()
 }
 
-/// Refuses an ext4 on which blocks cannot be exchanged one by one.
-pub fn check(folder: &File, block_size: u64) -> Result<()> {
+/// Refuses an ext4 on which blocks cannot be exchanged one by one, or which cannot hold one of the files.
+pub fn check(folder: &File, layout: &Layout, block_size: u64) -> Result<()> {
     let [mut one, mut other] = [Ballast::new(folder)?, Ballast::new(folder)?];
+    let largest = layout.files.iter().map(|file| file.size).max().unwrap_or(0);
+    if one.file.set_len(largest).is_err() {
+        refuse!("the source has a file of {}, which is too large for this filesystem", format_bytes(largest));
+    }
     // A smaller file would come from a pool that stays taken.
     let blocks = 64;
     let mut probe = || {

@@ -2,8 +2,9 @@ use proptest::prelude::*;
 
 use super::layout::{FILLER, FREE, Method, Piece, Stamp};
 use super::pack::{Plan, pack};
-use super::{Source, check_planning, scale};
+use super::{Match, Source, check_planning, scale};
 use crate::base::units::KIB;
+use crate::disk::filesystems::Placing;
 use crate::result::Code;
 
 const HEAD: &str = r#"fsage layout version 1
@@ -66,6 +67,7 @@ fn a_histogram_with_a_part_missing_or_wrong_is_refused() {
         ("1 1 100 100 10.00".to_owned(), "add up to 10%"),
         (FREESP.replace("900", "9000"), "line 3"),
         (FREESP.replace("  90.00", ""), "line 3"),
+        ("\x1f\u{fffd}\x08".to_owned(), "zcat"),
         ("Dear all,".to_owned(), "has no rows"),
         (r#"{"format_version":1,"command":"frag"}"#.to_owned(), "no histogram"),
         (r#"{"format_version":1,"command":"age"}"#.to_owned(), "takes one of frag"),
@@ -121,6 +123,33 @@ fn a_piece_whose_place_is_taken_moves_to_space_that_is_nobodys() {
     let slots = Plan::fit(&source.layout, &room, 4096, u64::MAX).slots;
     let found: Vec<_> = slots.iter().map(|slot| (slot.owner, slot.address / 4096, slot.length / 4096)).collect();
     assert_eq!(found, [(FILLER, 11, 1), (1, 12, 3), (0, 15, 2), (FILLER, 17, 3), (FREE, 20, 5)]);
+}
+
+#[test]
+fn a_moved_piece_that_fits_nowhere_stays_whole_while_the_free_space_can_spare_it() {
+    let files = "file 0 1 0 0 3;file 0 1 0 3 3;file 0 1 0 6 3;file 0 1 0 9 5".to_owned() + &";file 0 0".repeat(1200);
+    let longest_late = |free_blocks: u64| {
+        let source = layout(&format!("free 100 {free_blocks};{files}")).unwrap();
+        let pairs_of_blocks = (10..20).map(|run| 3 * run * 4096..(3 * run + 2) * 4096);
+        Plan::fit(&source.layout, &pairs_of_blocks.collect(), 4096, u64::MAX)
+            .late
+            .iter()
+            .map(|piece| piece.length / 4096)
+            .max()
+    };
+    assert_eq!((longest_late(2000), longest_late(1200)), (Some(5), Some(3)));
+}
+
+#[test]
+fn each_kind_of_twin_is_held_to_its_own_bounds() {
+    let (identical_files, same_fragment_count, free_distance) = (Some(0.95), Some(0.99), Some(0.03));
+    let found = Match { identical_files, same_fragment_count, free_distance, ..Match::default() };
+    assert_eq!(found.shortfalls(true, Placing::Swap).len(), 3);
+    assert_eq!(
+        found.shortfalls(true, Placing::Groups),
+        ["fewer than 99.5% of the files have the source's number of fragments"]
+    );
+    assert!(found.shortfalls(false, Placing::Swap).is_empty());
 }
 
 proptest! {

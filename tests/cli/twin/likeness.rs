@@ -58,7 +58,7 @@ fn same_size(filesystem: &str, mebibytes: u64, mkfs_options: &str, [least_identi
 #[test]
 #[ignore = "needs root, filefrag, e2freefrag"]
 fn ext4_is_rebuilt_extent_for_extent_in_an_image_formatted_to_match() {
-    same_size("ext4", 160, "-I 512 -N 4000 -J size=8 -O ^resize_inode", [0.99, 0.02]);
+    same_size("ext4", 160, "-I 512 -N 4000 -J size=8 -O ^resize_inode,^flex_bg", [0.99, 0.02]);
 }
 
 #[test]

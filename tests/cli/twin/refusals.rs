@@ -23,7 +23,12 @@ fn a_filesystem_that_is_in_use_too_small_or_unfit_is_left_as_it_was() {
     let large = Disk::new("ext4", 256);
     nix::fcntl::posix_fallocate(std::fs::File::create(large.join("one")).unwrap(), 0, 200 << 20).unwrap();
     let one_file = capture(&large);
+    let head =
+        r#"{"geometry":{"filesystem":"xfs","size":8192,"block_size":4096},"capacity":8192,"fill":0.5,"unallocated":0}"#;
+    let sparse =
+        large.scratch.write("sparse.layout", format!("fsage layout version 1\n{head}\nfile 0 {}\nend\n", 1_u64 << 50));
     for (disk, layout, cause) in [
+        (&Disk::new("ext4", 16), &sparse, "too large for this filesystem"),
         (&source, &layout, "holds other data"),
         (&Disk::with_options("ext4", 32, "-N 64", "defaults"), &layout, "inodes"),
         (&Disk::new("ext4", 16), &one_file, "too small"),

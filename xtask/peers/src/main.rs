@@ -55,6 +55,8 @@ enum Row {
     /// twin against the run that it copies and against merely creating its files, and capturing against scanning
     /// (only when named: it takes minutes)
     Twin,
+    /// twin of large files in many pieces, against merely creating them (only when named)
+    TwinPieces,
     /// A twin of 500 GiB (only when named: it takes minutes, and 6 GiB)
     TwinLarge,
 }
@@ -116,7 +118,7 @@ fn main() -> Result<()> {
         Row::Geriatrix => geriatrix.is_some(),
         Row::AgeWait => earlier.is_some(),
         Row::FsDrift => fs_drift.is_some(),
-        _ => ![Row::FragLarge, Row::Twin, Row::TwinLarge].contains(row),
+        _ => ![Row::FragLarge, Row::Twin, Row::TwinPieces, Row::TwinLarge].contains(row),
     };
     let rows = if args.rows.is_empty() {
         Row::value_variants().iter().copied().filter(by_default).collect()
@@ -138,6 +140,7 @@ fn main() -> Result<()> {
         Row::Geriatrix => age::against_geriatrix(&lab, geriatrix.as_deref().context("give --geriatrix PATH")?),
         Row::FsDrift => age::against_fs_drift(&lab, fs_drift.as_deref().context("give --fs-drift PATH")?),
         Row::Twin => twin::against_aging(&lab),
+        Row::TwinPieces => twin::of_large_files_in_pieces(&lab),
         Row::TwinLarge => twin::on_500_gibibytes(&lab),
         Row::FragLarge => frag::memory_on_millions(&lab),
     };

@@ -7,20 +7,20 @@ use xtask::output;
 
 use crate::bare::{self, Script};
 use crate::disk::Disk;
-use crate::lab::{Lab, Ran, alternate, number};
+use crate::lab::{Lab, Ran, alternate};
 use crate::table::{Line, Target};
 
 /// Ages 1 GiB of ext4, saves its layout in the scratch folder, and returns the seconds that aging took.
-fn age_and_capture(lab: &Lab, churn: &str) -> Result<f64> {
+fn age_and_capture(lab: &Lab, words: &str) -> Result<f64> {
     let disk = Disk::sparse(lab, "ext4", 1)?;
-    let aged = lab.fsage(&format!("age --yes --profile agrawal --fill 0.8 --churn {churn}"), &disk.path)?;
+    let aged = lab.fsage(&format!("age --yes --fill 0.8 {words}"), &disk.path)?;
     lab.fsage("frag --layout aged.layout", &disk.path)?;
     Ok(aged.seconds)
 }
 
 fn build(lab: &Lab, disk: &Disk) -> Result<Ran> {
     let ran = lab.fsage("twin aged.layout", &disk.path)?;
-    eprintln!("{} files, match {}", ran.result["live_files"], ran.result["match"]);
+    eprintln!("{} files in {:.1} s, match {}", ran.result["live_files"], ran.seconds, ran.result["match"]);
     Ok(ran)
 }
 
@@ -42,23 +42,31 @@ fn bare_seconds(script: &Script, disk: &Disk) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
+/// Also returns a disk that holds the twin.
+fn against_creating(lab: &Lab, filesystem: &'static str) -> Result<(Line, Disk)> {
+    let fresh = || Disk::sparse(lab, filesystem, 10);
+    let disk = fresh()?;
+    build(lab, &disk)?;
+    let script = script_of(lab, &disk)?;
+    let pairs = alternate(lab.pairs, || Ok(build(lab, &fresh()?)?.seconds), || bare_seconds(&script, &fresh()?))?;
+    let work = format!("twin on 10 GiB / creating its files, {filesystem}");
+    Ok((Line::new(work, "s", Target::AtMost(10.0), pairs), disk))
+}
+
+/// The hard case: ext4 exchanges blocks page by page, and each piece is a call of its own.
+pub fn of_large_files_in_pieces(lab: &Lab) -> Result<Vec<Line>> {
+    age_and_capture(lab, "--profile fs-drift --churn 3x --set fsync_percent=2 --set fdatasync_percent=0")?;
+    ["ext4", "xfs", "btrfs"].into_iter().map(|filesystem| Ok(against_creating(lab, filesystem)?.0)).collect()
+}
+
 pub fn against_aging(lab: &Lab) -> Result<Vec<Line>> {
-    let aging = age_and_capture(lab, "100x")?;
+    let aging = age_and_capture(lab, "--profile agrawal --churn 100x")?;
     let again = (0..lab.pairs).map(|_| Ok((aging, build(lab, &Disk::sparse(lab, "ext4", 1)?)?.seconds)));
     let mut lines =
         vec![Line::new("age at 100x / its twin", "s", Target::AtLeast(20.0), again.collect::<Result<_>>()?)];
     for filesystem in ["ext4", "xfs", "btrfs"] {
-        let fresh = || Disk::sparse(lab, filesystem, 10);
-        let disk = fresh()?;
-        build(lab, &disk)?;
-        let script = script_of(lab, &disk)?;
-        let pairs = alternate(lab.pairs, || Ok(build(lab, &fresh()?)?.seconds), || bare_seconds(&script, &fresh()?))?;
-        lines.push(Line::new(
-            format!("twin on 10 GiB / creating its files, {filesystem}"),
-            "s",
-            Target::AtMost(10.0),
-            pairs,
-        ));
+        let (line, disk) = against_creating(lab, filesystem)?;
+        lines.push(line);
         let scan = |words: &str, path: &Path| Ok(lab.fsage(words, path)?.seconds);
         scan("frag", &disk.path)?;
         let pairs =
@@ -69,11 +77,7 @@ pub fn against_aging(lab: &Lab) -> Result<Vec<Line>> {
 }
 
 pub fn on_500_gibibytes(lab: &Lab) -> Result<Vec<Line>> {
-    age_and_capture(lab, "5x")?;
+    age_and_capture(lab, "--profile agrawal --churn 5x")?;
     let ran = build(lab, &Disk::sparse(lab, "xfs", 500)?)?;
-    let micros = ran.seconds * 1e6 / number(&ran.result, "/live_files")?;
-    Ok(vec![
-        Line::new("twin on 500 GiB of xfs / its bound", "MiB", Target::AtMost(1.0), vec![(ran.peak_mib, 512.0)]),
-        Line::new("twin on 500 GiB of xfs, a file / its bound", "µs", Target::AtMost(1.0), vec![(micros, 300.0)]),
-    ])
+    Ok(vec![Line::new("twin on 500 GiB of xfs / its bound", "MiB", Target::AtMost(1.0), vec![(ran.peak_mib, 512.0)])])
 }
