@@ -82,7 +82,10 @@ impl Site {
         if SAME_SIZE.contains(&scale) && needed + free / 2.0 <= available {
             return (Method::Scaled, 1.0);
         }
-        // The target's own metadata may leave less room than its capacity suggests.
+        // The target's own metadata may leave less room than its capacity suggests, and so do the blocks that keep
+        // fragments and free runs apart.
+        let joints = source.layout.pieces.iter().filter(|piece| piece.offset > 0).count() + source.layout.free.len();
+        let needed = needed + joints as f64 * self.space.block_size as f64;
         (Method::Scaled, scale.min((available - free).max(0.0) / needed))
     }
 

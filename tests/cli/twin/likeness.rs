@@ -71,6 +71,12 @@ fn xfs_is_rebuilt_extent_for_extent_in_an_image_formatted_to_match() {
 #[ignore = "needs root, filefrag, e2freefrag, xfs_spaceman"]
 fn another_size_or_filesystem_has_the_same_fragments_free_runs_and_fill() {
     let source = used_disk("ext4", 100, "");
+    // One long free run cannot be sampled, and on Btrfs it would end with its chunk. So it is cut into many.
+    for number in 0..100 {
+        let file = std::fs::File::create(source.join(number.to_string())).unwrap();
+        nix::fcntl::posix_fallocate(file, 0, 500 << 10).unwrap();
+    }
+    (0..100).step_by(2).for_each(|number| std::fs::remove_file(source.join(number.to_string())).unwrap());
     let (layout, wanted) = (capture(&source), filefrag(source.path()));
     let kinds: BTreeSet<(u64, u64)> = wanted.iter().map(|file| (file.size, file.fragments)).collect();
     for (filesystem, size) in [("xfs", "400M"), ("btrfs", "300M"), ("ext4", "70M")] {
