@@ -60,7 +60,7 @@ pub struct Evidence<'a> {
 }
 
 /// The blocks and the sizes of what `counts` picks below `root`, by its path and its time of change.
-fn usage(root: impl std::os::fd::AsFd, limit: Option<Duration>, counts: impl Fn(&[u8], i64) -> bool) -> (u64, u64) {
+fn usage(root: impl std::os::fd::AsFd, limit: Option<Duration>, counts: impl Fn(&[u8], (i64, i64)) -> bool) -> (u64, u64) {
     let (mut blocks, mut sizes, mut links, start) = (0, 0, Links::default(), Instant::now());
     let _ = walk(root, |event| {
         if crate::base::interrupt::requested() || limit.is_some_and(|limit| start.elapsed() > limit) {
@@ -68,7 +68,7 @@ fn usage(root: impl std::os::fd::AsFd, limit: Option<Duration>, counts: impl Fn(
         }
         if let Event::Leaf(entry, _) | Event::Leave(entry) = event
             && let Ok(stat) = entry.stat()
-            && counts(entry.path, stat.st_ctime)
+            && counts(entry.path, (stat.st_ctime, stat.st_ctime_nsec))
             && (matches!(event, Event::Leave(_)) || links.is_first((stat.st_dev, stat.st_ino), stat.st_nlink as _))
         {
             blocks += stat.st_blocks as u64 * 512;
@@ -102,7 +102,7 @@ impl<'a> Evidence<'a> {
         };
         let root = mounts::containing(&directory).and_then(|mount| File::open(mount.point).ok());
         let changed = root.zip(data.made_at()).map_or(0, |(root, began)| {
-            usage(root, Some(LONGEST_SEARCH), |path, changed_at| changed_at >= began && is_theirs(path)).0
+            usage(root, Some(LONGEST_SEARCH), |path, changed_at| changed_at > began && is_theirs(path)).0
         });
         let newcomers = changed.min(unexplained);
         let figure = |name: &str| btrfs::chunk_figure(&directory, name).unwrap_or(0);

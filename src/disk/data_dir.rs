@@ -96,9 +96,9 @@ impl DataDir {
         Self::open(target, is_new)?.with_context(|| format!("{NAME} vanished as it was made"))
     }
 
-    /// When fsage made it, by the filesystem's own clock.
-    pub fn made_at(&self) -> Option<i64> {
-        Some(fstat(&self.marker).ok()?.st_mtime)
+    /// When fsage made it, in seconds and nanoseconds of the filesystem's own clock.
+pub fn made_at(&self) -> Option<(i64, i64)> {
+    fstat(&self.marker).ok().map(|stat| (stat.st_mtime, stat.st_mtime_nsec))
     }
 
     /// The names inside, but for the marker.

@@ -1,5 +1,6 @@
 //! What the chores share.
 
+pub mod guest;
 pub mod packages;
 
 use std::path::{Path, PathBuf};

@@ -54,7 +54,8 @@ impl Cost {
                 let counted = request.length.saturating_sub(room).div_ceil(largest_request);
                 self.room = room + counted * largest_request - request.length;
                 self.used = [self.used[0] + counted as f64 / requests_per_s, self.used[1] + mebibytes / mib_per_s];
-                if self.throttled_seconds() >= 1.0 {
+                // A second's worth of shares may add up to just under one.
+if self.throttled_seconds() >= 1.0 - 1e-9 {
                     self.seconds += self.throttled_seconds();
                     self.used = [0.0; 2];
                 }

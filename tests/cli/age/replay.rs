@@ -107,7 +107,7 @@ fn a_bad_trace_names_its_line_before_anything_is_written() {
     }
     replay(&scratch.write("gap.csv", format!("{HEADER}0,sync,,,,\n2,sync,,,,\n")), scratch.path())
         .refused("line 3: seq is 2");
-    replay(&scratch.write("new.csv", "# fsage trace version 2\n"), scratch.path()).refused("use a newer");
+    replay(&scratch.write("new.csv", "# fsage trace version 3\n"), scratch.path()).refused("use a newer");
     replay(&scratch.write("remount.csv", numbered(&["remount,,,,"])), scratch.path()).refused("--image");
     replay(&scratch.write("huge.csv", numbered(&["create,x,0,1000000000000000,"])), scratch.path())
         .refused("available");
