@@ -60,7 +60,11 @@ pub struct Evidence<'a> {
 }
 
 /// The blocks and the sizes of what `counts` picks below `root`, by its path and its time of change.
-fn usage(root: impl std::os::fd::AsFd, limit: Option<Duration>, counts: impl Fn(&[u8], (i64, i64)) -> bool) -> (u64, u64) {
+fn usage(
+    root: impl std::os::fd::AsFd,
+    limit: Option<Duration>,
+    counts: impl Fn(&[u8], (i64, i64)) -> bool,
+) -> (u64, u64) {
     let (mut blocks, mut sizes, mut links, start) = (0, 0, Links::default(), Instant::now());
     let _ = walk(root, |event| {
         if crate::base::interrupt::requested() || limit.is_some_and(|limit| start.elapsed() > limit) {

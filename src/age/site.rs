@@ -163,7 +163,7 @@ pub fn remove_subvolumes(data: &DataDir, name: &str) -> Result<u64> {
     let (Some(folder), Some(tree)) = (open_snapshots(data, part, false)?, open_tree(data, part, false)?) else {
         return Ok(0);
     };
-    if subvolume::at(&tree).is_none() {
+    if subvolume::at(&tree).is_none() && crate::disk::zfs::Dataset::own(&tree).is_none() {
         return Ok(0);
     }
     for entry in list(&folder)? {

@@ -18,7 +18,7 @@ use crate::disk::target::Target;
 use crate::plan::model::Model;
 use crate::plan::{Backend, Kind, Op};
 use crate::result::{Code, Env, RunResult};
-use crate::sys::walk::{list, open_directory_or_subvolume};
+use crate::sys::walk::list;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrongSize {
@@ -79,10 +79,12 @@ fn check_snapshots(
 ) -> Result<Model> {
     let part = checkpoint.job.options.part();
     let folder = site::open_snapshots(data, part.as_ref(), false)?;
+    let tree = site::open_tree(data, part.as_ref(), false)?;
     let mut found: BTreeMap<Vec<u8>, audit::Differences> = BTreeMap::new();
     let model = audit::plan_again(checkpoint, &*checkpoint.job.workload()?, console, |op: &Op<'_>, model: &Model| {
         if op.kind == Kind::Snapshot
-            && let Some(Ok(snapshot)) = folder.as_ref().map(|folder| open_directory_or_subvolume(folder, op.path))
+            && let Some(folder) = &folder
+            && let Ok(snapshot) = crate::exec::snapshot::open(tree.as_ref().unwrap_or(folder), folder, op.path)
         {
             found.insert(op.path.to_vec(), audit::compare(model, Some(&snapshot))?);
         }

@@ -12,6 +12,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
+use crate::disk::zfs::Dataset;
 use crate::sys::buffer::AlignedBuffer;
 use crate::sys::file::{next_data, next_hole, stated_alignment};
 use crate::sys::mounts;
@@ -22,6 +23,8 @@ pub const DROP_CACHES: &str = "/proc/sys/vm/drop_caches";
 pub struct Device {
     /// The block device's folder in sysfs, which may be a partition's.
     pub sysfs: Option<PathBuf>,
+    /// The same for each device of a ZFS pool. Empty if any is a file.
+    pool: Vec<PathBuf>,
     pub facts: &'static Facts,
     /// A loop device that answers from its backing file's cache.
     pub is_cached_loop: bool,
@@ -45,7 +48,11 @@ pub fn disk_of(sysfs: &Path) -> &Path {
 impl Device {
     pub fn under(directory: &File) -> Self {
         let mount = mounts::containing(directory);
-        let sysfs = mount.as_ref().and_then(mounts::Mount::sysfs);
+        let members = Dataset::holding(directory).and_then(|dataset| dataset.devices().ok()).unwrap_or_default();
+        let pool: Vec<PathBuf> =
+            members.iter().map(|node| mounts::sysfs_of(node)).collect::<Option<_>>().unwrap_or_default();
+        let sysfs =
+            if let [only] = &pool[..] { Some(only.clone()) } else { mount.as_ref().and_then(mounts::Mount::sysfs) };
         let settings = sysfs.as_deref().map(|sysfs| disk_of(sysfs).join("loop"));
         let backing = sysfs.as_ref().zip(settings.as_ref()).and_then(|(sysfs, settings)| {
             let path = fs::read_to_string(settings.join("backing_file")).ok()?;
@@ -61,6 +68,7 @@ impl Device {
             facts: Facts::of(directory),
             is_cached_loop: in_memory || settings.and_then(|settings| read_number(settings.join("dio"))) == Some(0),
             sysfs,
+            pool,
             backing,
             known_data: Mutex::default(),
         }
@@ -91,7 +99,7 @@ impl Device {
 
     /// What O_DIRECT needs of offsets and lengths in `file`.
     pub fn direct_alignment(&self, file: &File) -> Result<u64> {
-        Ok(match stated_alignment(file) {
+        Ok(match self.facts.direct_alignment(stated_alignment(file)) {
             Some(alignment) if alignment > 0 => alignment,
             _ if self.facts.direct_needs_blocks => Space::of(file)?.block_size,
             _ => (self.sysfs.as_deref())
@@ -104,11 +112,30 @@ impl Device {
     pub fn ignores_direct(&self, file: &File, alignment: u64) -> bool {
         let mut buffer = AlignedBuffer::new(alignment.max(4096) as usize);
         let mut bytes_from_device = || {
-            let before = self.believed(Traffic::so_far())?;
+            let before = self.believed(self.traffic())?;
             file.read_at(&mut buffer, 0).ok()?;
-            Some(Traffic::so_far()?.since(before).read)
+            Some(self.traffic()?.since(before).read)
         };
         stated_alignment(file) == Some(0) || bytes_from_device().and(bytes_from_device()) == Some(0)
+    }
+
+    pub fn is_seen(&self) -> bool {
+        self.sysfs.is_some() || !self.pool.is_empty()
+    }
+
+    /// ZFS up to 2.2 counts what its cache supplies as read, so there the pool's devices are asked, whoever used them.
+    pub fn traffic(&self) -> Option<Traffic> {
+        let own = Traffic::so_far()?;
+        if !self.facts.is_pooled {
+            return Some(own);
+        }
+        let mut traffic = Traffic { asked: own.asked, ..Traffic::default() };
+        for sysfs in &self.pool {
+            let counters = fs::read_to_string(sysfs.join("stat")).ok()?;
+            let bytes = |index: usize| Some(counters.split_whitespace().nth(index)?.parse::<u64>().ok()? * SECTOR);
+            (traffic.read, traffic.written) = (traffic.read + bytes(2)?, traffic.written + bytes(6)?);
+        }
+        self.is_seen().then_some(traffic)
     }
 
     /// The kernel's count, if it says anything about this device.
@@ -127,7 +154,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn so_far() -> Option<Self> {
+    fn so_far() -> Option<Self> {
         let counters = fs::read_to_string("/proc/self/io").ok()?;
         let counter = |name: &str| counters.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
         Some(Self { read: counter("read_bytes:")?, written: counter("write_bytes:")?, asked: counter("rchar:")? })

@@ -124,14 +124,14 @@ impl Doubts {
                 "the loop device can answer from memory; attach it with direct I/O to a file on a disk",
             );
         }
-        if device.facts.hides_io || (device.sysfs.is_none() && !device.facts.in_memory) {
+        if device.facts.hides_io || !(device.is_seen() || device.facts.in_memory) {
             self.found.add_once(
                 Code::CacheUnchecked,
                 "fsage cannot see the device under this mount, so it could not check for caching below it",
             );
         }
         // On a block device the count proves nothing: a journal may do the writing.
-        if self.writes_uncounted && device.sysfs.is_none() {
+        if self.writes_uncounted && !device.is_seen() {
             self.found.add_once(
                 Code::WritesCached,
                 "the filesystem has no block device, and the writes were not seen to leave memory",

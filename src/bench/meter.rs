@@ -173,7 +173,7 @@ impl<'a> Meter<'a> {
             let left = duration.map(|duration| duration.saturating_sub(total.time));
             let on_clock = cell.on_clock + total.time;
             let mut pass = || {
-                total.clock(|start| {
+                total.clock(self.device, |start| {
                     let deadline = left.map(|left| start + left);
                     subject.pass(&Pace {
                         deadline,
@@ -247,15 +247,15 @@ struct Total {
 }
 
 impl Total {
-    fn clock(&mut self, pass: impl FnOnce(Instant) -> Result<Moved>) -> Result<()> {
-        let (traffic_before, cpu_before) = (Traffic::so_far(), cpu_micros()?);
+    fn clock(&mut self, device: &Device, pass: impl FnOnce(Instant) -> Result<Moved>) -> Result<()> {
+        let (traffic_before, cpu_before) = (device.traffic(), cpu_micros()?);
         let start = Instant::now();
         self.moved += pass(start)?;
         self.time += start.elapsed();
         for ((total, after), before) in self.cpu_micros.iter_mut().zip(cpu_micros()?).zip(cpu_before) {
             *total += after - before;
         }
-        let added = Traffic::so_far().zip(traffic_before).map(|(after, before)| after.since(before));
+        let added = device.traffic().zip(traffic_before).map(|(after, before)| after.since(before));
         self.traffic = (self.traffic.zip(added)).map(|(total, added)| Traffic {
             read: total.read + added.read,
             written: total.written + added.written,

@@ -112,7 +112,7 @@ impl Tracer {
             refuse!("{flag} needs root, to trace the block device");
         }
         let Some(sysfs) = &device.sysfs else {
-            refuse!("{flag}: {} is not on a block device, so there is nothing to trace", show(name));
+            refuse!("{flag}: {} is not on a block device, or is on several, so there is nothing to trace", show(name));
         };
         Self::new(sysfs).map_err(|error| bad_input!("{flag}: {error:#}"))
     }

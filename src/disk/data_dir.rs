@@ -97,8 +97,8 @@ impl DataDir {
     }
 
     /// When fsage made it, in seconds and nanoseconds of the filesystem's own clock.
-pub fn made_at(&self) -> Option<(i64, i64)> {
-    fstat(&self.marker).ok().map(|stat| (stat.st_mtime, stat.st_mtime_nsec))
+    pub fn made_at(&self) -> Option<(i64, i64)> {
+        fstat(&self.marker).ok().map(|stat| (stat.st_mtime, stat.st_mtime_nsec))
     }
 
     /// The names inside, but for the marker.

@@ -9,7 +9,12 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::zfs;
 use crate::base::units::MIB;
+
+/// Every filesystem that fsage formats has a UUID or a serial number that starts with this.
+/// Unlike an extended attribute, it survives copying, saving and restoring.
+pub const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
 
 pub struct Facts {
     /// As the mount table gives them, less any `.subtype`. The first is fsage's name for it.
@@ -17,7 +22,9 @@ pub struct Facts {
     /// What df counts for a file beyond its blocks, and for a directory (`None` for a block). Measured over 20,000
     /// small files.
     pub overheads: Option<(u64, Option<u64>)>,
-    /// Known to have no FIEMAP.
+    /// Small files lie in a block that each file has anyway.
+    pub inlines_files: bool,
+    /// Known to answer neither FIEMAP nor FIBMAP.
     pub lacks_layouts: bool,
     pub free_space: Option<FreeSource>,
     /// Has `chattr`'s flags.
@@ -33,6 +40,9 @@ pub struct Facts {
     /// What df counts for an extent's metadata, in the tree and again in each snapshot.
     pub extent_overhead: u64,
     pub has_subvolumes: bool,
+    /// It lies on a ZFS pool, behind a cache of its own.
+    pub is_pooled: bool,
+    pub lacks_xattrs: bool,
     /// How to ask where a directory's own blocks lie.
     pub maps_directories: Option<DirectoryMap>,
     /// Takes blocks ahead of appends and of writes to shared blocks, and keeps them for minutes.
@@ -58,6 +68,7 @@ pub struct Facts {
 pub enum FreeSource {
     Fsmap,
     BtrfsTrees,
+    SegmentBits,
     Zdb,
 }
 
@@ -83,8 +94,9 @@ pub struct ImageFacts {
     /// The Debian package of its programs.
     package: &'static str,
     pub smallest: u64,
-    /// Where the superblock keeps its magic bytes, those bytes, and where its UUID and its label.
-    pub superblock: (u64, &'static [u8], u64, u64),
+    /// Bytes of the superblock, with their offset, that tell the filesystem, and that tell fsage made it.
+    pub magic: (u64, &'static [u8]),
+    pub own_mark: (u64, &'static [u8]),
     /// Where it keeps the size of its smallest I/O, and how that is written.
     pub sector: (u64, fn([u8; 4]) -> u32),
     /// The offset and length of each field of the superblock that mkfs's options decide, and that use leaves alone.
@@ -92,25 +104,55 @@ pub struct ImageFacts {
     pub mkfs: &'static str,
     /// A flag of which mkfs reads only the last, and fsage's value, which the user's is joined to.
     pub mkfs_list: Option<(&'static str, &'static str)>,
+    /// Writes the mark, where mkfs cannot.
+    pub marker: Option<&'static str>,
     pub mount_options: &'static str,
     /// The mount option that leaves the journal unread.
     pub no_replay: &'static str,
+    /// It ages by fallocate, and a copy of it can be mounted beside it.
+    pub suits_memory: bool,
     /// A copy that is taken after a sync has no journal to replay.
     pub is_clean_once_synced: bool,
-    /// These copy the metadata of `{image}` to `{hollow}`.
-    pub dump: &'static [&'static str],
-    pub relabel: &'static str,
-    /// Its dump includes an ext4 journal, which may hold files' contents.
-    pub dumps_journal: bool,
-    pub defragmenter: &'static str,
+    pub dump: Option<Dumper>,
+    pub defragmenter: Option<&'static str>,
     /// The defragmenter takes files or a whole filesystem, but no folder.
     pub defragments_no_folder: bool,
 }
+
+pub struct Dumper {
+    /// These copy the metadata of `{image}` to `{hollow}`.
+    pub commands: &'static [&'static str],
+    pub relabel: &'static str,
+    pub label_at: u64,
+    /// An ext4 journal may hold files' contents.
+    pub copies_journal: bool,
+}
+
+/// What a row need not say.
+const PLAIN_IMAGE: ImageFacts = ImageFacts {
+    package: "",
+    smallest: 64 * MIB,
+    magic: (0, &[]),
+    own_mark: (0, &[]),
+    sector: (0, |_| 4096),
+    geometry: &[],
+    mkfs: "",
+    mkfs_list: None,
+    marker: None,
+    mount_options: "",
+    no_replay: "",
+    suits_memory: false,
+    is_clean_once_synced: false,
+    dump: None,
+    defragmenter: None,
+    defragments_no_folder: false,
+};
 
 /// Of a filesystem that is not in the table.
 const UNKNOWN: Facts = Facts {
     names: &[],
     overheads: None,
+    inlines_files: false,
     lacks_layouts: false,
     free_space: None,
     has_attributes: false,
@@ -120,6 +162,8 @@ const UNKNOWN: Facts = Facts {
     keeps_extents: false,
     extent_overhead: 32,
     has_subvolumes: false,
+    is_pooled: false,
+    lacks_xattrs: false,
     maps_directories: None,
     speculates: false,
     states_unit: false,
@@ -144,20 +188,23 @@ static KNOWN: &[Facts] = &[
         image: Some(ImageFacts {
             package: "e2fsprogs",
             smallest: 16 * MIB,
-            superblock: (0x438, &[0x53, 0xef], 0x468, 0x478),
+            magic: (0x438, &[0x53, 0xef]),
+            own_mark: (0x468, &UUID_PREFIX),
             sector: (0x418, |[power, ..]| 1024 << power.min(6)),
             geometry: &[(0x400, 12), (0x418, 20), (0x458, 2), (0x45c, 4), (0x461, 7), (0x54c, 4), (0x574, 1)],
             // mke2fs would give a small image 1 KiB blocks, unlike any disk.
             mkfs: "mkfs.ext4 -q -L fsage -F -b 4096 -U {uuid}",
             mkfs_list: Some(("-E", "hash_seed={hash},lazy_itable_init=0,lazy_journal_init=0")),
-            mount_options: "",
             no_replay: "norecovery",
-            is_clean_once_synced: false,
-            dump: &["e2image -r {image} {hollow}"],
-            relabel: "e2label {hollow} {label}",
-            dumps_journal: true,
-            defragmenter: "e4defrag",
-            defragments_no_folder: false,
+            suits_memory: true,
+            dump: Some(Dumper {
+                commands: &["e2image -r {image} {hollow}"],
+                relabel: "e2label {hollow} {label}",
+                label_at: 0x478,
+                copies_journal: true,
+            }),
+            defragmenter: Some("e4defrag"),
+            ..PLAIN_IMAGE
         }),
         ..UNKNOWN
     },
@@ -175,21 +222,25 @@ static KNOWN: &[Facts] = &[
         image: Some(ImageFacts {
             package: "xfsprogs",
             smallest: 300 * MIB,
-            superblock: (0, b"XFSB", 0x20, 0x6c),
+            magic: (0, b"XFSB"),
+            own_mark: (0x20, &UUID_PREFIX),
             sector: (0x66, |[high, low, ..]| u16::from_be_bytes([high, low]).into()),
             geometry: &[(4, 12), (84, 8), (96, 4), (102, 4), (184, 9), (208, 12)],
             mkfs: "mkfs.xfs -q -L fsage -f -m uuid={uuid}",
-            mkfs_list: None,
             // Images of one seed share a UUID.
             mount_options: "nouuid",
             no_replay: "norecovery",
-            is_clean_once_synced: false,
-            // Without -o the names are scrambled.
-            dump: &["xfs_metadump -f -o {image} {packed}", "xfs_mdrestore {packed} {hollow}"],
-            relabel: "xfs_admin -f -L {label} {hollow}",
-            dumps_journal: false,
-            defragmenter: "xfs_fsr",
+            suits_memory: true,
+            dump: Some(Dumper {
+                // Without -o the names are scrambled.
+                commands: &["xfs_metadump -f -o {image} {packed}", "xfs_mdrestore {packed} {hollow}"],
+                relabel: "xfs_admin -f -L {label} {hollow}",
+                label_at: 0x6c,
+                copies_journal: false,
+            }),
+            defragmenter: Some("xfs_fsr"),
             defragments_no_folder: true,
+            ..PLAIN_IMAGE
         }),
         ..UNKNOWN
     },
@@ -210,19 +261,90 @@ static KNOWN: &[Facts] = &[
         image: Some(ImageFacts {
             package: "btrfs-progs",
             smallest: 128 * MIB,
-            superblock: (0x1_0040, b"_BHRfS_M", 0x1_0020, 0x1_012b),
+            magic: (0x1_0040, b"_BHRfS_M"),
+            own_mark: (0x1_0020, &UUID_PREFIX),
             sector: (0x1_0090, u32::from_le_bytes),
             geometry: &[(0x1_0090, 8), (0x1_00c4, 2)],
             mkfs: "mkfs.btrfs -q -L fsage -f -U {uuid}",
-            mkfs_list: None,
-            mount_options: "",
             no_replay: "rescue=nologreplay",
+            suits_memory: true,
             is_clean_once_synced: true,
-            dump: &["btrfs-image {image} {packed}", "btrfs-image -r {packed} {hollow}"],
-            relabel: "btrfs filesystem label {hollow} {label}",
-            dumps_journal: false,
-            defragmenter: "btrfs filesystem defragment -r",
-            defragments_no_folder: false,
+            dump: Some(Dumper {
+                commands: &["btrfs-image {image} {packed}", "btrfs-image -r {packed} {hollow}"],
+                relabel: "btrfs filesystem label {hollow} {label}",
+                label_at: 0x1_012b,
+                copies_journal: false,
+            }),
+            defragmenter: Some("btrfs filesystem defragment -r"),
+            ..PLAIN_IMAGE
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["f2fs"],
+        states_unit: true,
+        overheads: Some((4096, Some(4096))),
+        inlines_files: true,
+        free_space: Some(FreeSource::SegmentBits),
+        has_attributes: true,
+        image: Some(ImageFacts {
+            package: "f2fs-tools",
+            magic: (0x400, &[0x10, 0x20, 0xf5, 0xf2]),
+            own_mark: (0x46c, &UUID_PREFIX),
+            sector: (0x408, |[power, ..]| 1 << power.min(16)),
+            geometry: &[(0x410, 56)],
+            mkfs: "mkfs.f2fs -q -l fsage -f -U {uuid}",
+            no_replay: "norecovery",
+            ..PLAIN_IMAGE
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["zfs"],
+        is_pooled: true,
+        lacks_layouts: true,
+        copies_on_write: true,
+        logical_addresses: true,
+        free_space: Some(FreeSource::Zdb),
+        image: Some(ImageFacts {
+            package: zfs::PACKAGE,
+            smallest: 128 * MIB,
+            // The first two pairs of the label are the pool's version and its name.
+            magic: (0x4014, b"\0\0\0\x07version"),
+            own_mark: (0x404c, zfs::IMAGE_POOL.as_bytes()),
+            mkfs: "zpool create -f -o cachefile=none -O mountpoint=legacy",
+            ..PLAIN_IMAGE
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["vfat"],
+        states_unit: true,
+        lacks_xattrs: true,
+        image: Some(ImageFacts {
+            package: "dosfstools",
+            magic: (0x52, b"FAT32   "),
+            own_mark: (0x43, &UUID_PREFIX),
+            sector: (0xb, |[low, high, ..]| u16::from_le_bytes([low, high]).into()),
+            geometry: &[(0xb, 6), (0x20, 8)],
+            mkfs: "mkfs.vfat -I -F 32 -n FSAGE -i 4de1a6f5",
+            ..PLAIN_IMAGE
+        }),
+        ..UNKNOWN
+    },
+    Facts {
+        names: &["exfat"],
+        states_unit: true,
+        lacks_xattrs: true,
+        image: Some(ImageFacts {
+            package: "exfatprogs",
+            magic: (3, b"EXFAT   "),
+            own_mark: (0x64, &UUID_PREFIX),
+            sector: (0x6c, |[power, ..]| 1 << power.min(16)),
+            geometry: &[(0x48, 24), (0x6c, 3)],
+            mkfs: "mkfs.exfat -L fsage",
+            marker: Some("tune.exfat -I 0x4de1a6f5"),
+            ..PLAIN_IMAGE
         }),
         ..UNKNOWN
     },
@@ -235,12 +357,12 @@ static KNOWN: &[Facts] = &[
         ..UNKNOWN
     },
     Facts { names: &["ramfs"], lacks_layouts: true, in_memory: true, ..UNKNOWN },
-    Facts { names: &["zfs"], lacks_layouts: true, copies_on_write: true, free_space: Some(FreeSource::Zdb), ..UNKNOWN },
-    Facts { names: &["vfat", "exfat", "ntfs3"], states_unit: true, ..UNKNOWN },
+    Facts { names: &["ntfs3"], states_unit: true, ..UNKNOWN },
     Facts { names: &["overlay"], hides_io: true, ..UNKNOWN },
     Facts { names: &["nfs", "nfs4"], lacks_layouts: true, ..UNKNOWN },
+    Facts { names: &["fuseblk"], forwards_ioctls: true, hides_io: true, states_unit: true, ..UNKNOWN },
     Facts {
-        names: &["fuse", "fuseblk", "virtiofs"],
+        names: &["fuse", "virtiofs"],
         lacks_layouts: true,
         forwards_ioctls: true,
         hides_io: true,
@@ -253,6 +375,11 @@ impl Facts {
     pub fn named(name: &str) -> &'static Self {
         let kind = name.split('.').next().unwrap_or(name);
         KNOWN.iter().find(|facts| facts.names.contains(&kind)).unwrap_or(&UNKNOWN)
+    }
+
+    /// What O_DIRECT needs, given what statx says. ZFS 2.3 gives its record size, and takes any whole pages.
+    pub fn direct_alignment(&self, stated: Option<u64>) -> Option<u64> {
+        stated.map(|bytes| if self.is_pooled { bytes.min(4096) } else { bytes })
     }
 
     /// Of the filesystem that holds `file`.
@@ -282,6 +409,13 @@ impl Filesystem {
     /// Such as `ext4, xfs, btrfs`.
     pub fn names() -> String {
         Self::value_variants().iter().map(|filesystem| filesystem.name()).join(", ")
+    }
+
+    pub fn check_mountable(self) -> Result<()> {
+        if crate::sys::mounts::kernel_lacks(self.name()) {
+            refuse!("the running kernel has no {}: install its module, or use a kernel that has it", self.name());
+        }
+        Ok(())
     }
 
     /// One of its programs, from a line of the table. A `{name}` that is a whole word may stand for any path.
@@ -340,5 +474,16 @@ impl TryFrom<String> for Filesystem {
 
     fn try_from(name: String) -> Result<Self, String> {
         Self::from_str(&name, true).map_err(|_| format!("'{name}' is not one of {}", Self::names()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Facts;
+
+    #[test]
+    fn only_on_zfs_is_less_than_the_stated_alignment_enough() {
+        assert_eq!(Facts::named("zfs").direct_alignment(Some(131_072)), Some(4096));
+        assert_eq!(Facts::named("xfs").direct_alignment(Some(65_536)), Some(65_536));
     }
 }

@@ -8,3 +8,4 @@ pub mod image;
 pub mod probe;
 pub mod space;
 pub mod target;
+pub mod zfs;

@@ -18,18 +18,20 @@ use super::target::Target;
 use crate::base::draft::nameless_file;
 use crate::base::text::show;
 use crate::base::units::{KIB, MAX_SIZE};
-use crate::sys::file::clone_range;
+use crate::sys::fiemap::{Extent, ExtentReader};
+use crate::sys::file::{clone_range, stated_alignment};
 
 /// ext4 would serve a smaller file from a pool tied to whichever CPU this runs on.
 const FALLOCATED: u64 = 128 * KIB;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
-    /// fallocate really takes blocks. On ZFS it succeeds and takes none.
+    /// fallocate really takes blocks. On ZFS and F2FS it succeeds and takes none.
     pub fallocates: bool,
     pub punches_holes: bool,
     pub hard_links: bool,
     pub symlinks: bool,
+    pub has_own_snapshots: bool,
     pub largest_file: u64,
     /// What O_DIRECT needs, if the filesystem says.
     pub direct_alignment: Option<u64>,
@@ -49,6 +51,13 @@ fn with_file<T>(data: &DataDir, work: impl FnOnce(&File, &str) -> Result<T>) -> 
 
 fn taken(file: &File) -> Option<u64> {
     Some(file.metadata().ok()?.blocks() * 512)
+}
+
+/// A filesystem that reports no layouts is believed.
+fn has_addresses(file: &File) -> bool {
+    let mut is_placed = true;
+    let _ = ExtentReader::default().read(file, false, |record| is_placed &= !record.has(Extent::UNKNOWN));
+    is_placed
 }
 
 /// What one byte more than fits in its blocks costs a file. It starts too large to be kept inline.
@@ -84,16 +93,17 @@ pub fn allocation_unit(target: &Target, data: Option<&DataDir>) -> Result<u64> {
     Ok(measured(target, data, measure_unit)?.unwrap_or(stated))
 }
 
-/// Up to what size files stay in their inodes. With small units that saves too little to plan for.
+/// Up to what size files stay in their inodes. With small units and inodes that saves too little to plan for.
 pub fn inline_size(target: &Target, data: Option<&DataDir>, unit: u64) -> Result<Option<u64>> {
-    if unit > BLOCK as u64 { measured(target, data, |file| measure_inline(file, unit)) } else { Ok(None) }
+    let matters = unit > BLOCK as u64 || Facts::of(target.open()?).inlines_files;
+    if matters { measured(target, data, |file| measure_inline(file, unit)) } else { Ok(None) }
 }
 
 impl Abilities {
     pub fn of(data: &DataDir) -> Result<Self> {
         with_file(data, |file, name| {
             let fallocates = match fallocate(file, FallocateFlags::empty(), 0, FALLOCATED as i64) {
-                Ok(()) => taken(file) >= Some(FALLOCATED),
+                Ok(()) => taken(file) >= Some(FALLOCATED) && has_addresses(file),
                 Err(Errno::EOPNOTSUPP | Errno::ENOSYS | Errno::EINVAL) => false,
                 Err(errno) => refuse!("cannot allocate space in {}: {}", show(&data.path), errno.desc()),
             };
@@ -107,8 +117,9 @@ impl Abilities {
                 punches_holes: fallocate(file, punch, 0, FALLOCATED as i64).is_ok(),
                 hard_links: is_made(linkat(data, name, data, other.as_str(), AtFlags::empty())),
                 symlinks: is_made(symlinkat("x", data, other.as_str())),
+                has_own_snapshots: super::zfs::Dataset::own(file).is_some(),
                 largest_file: largest_offset(file),
-                direct_alignment: crate::sys::file::stated_alignment(file),
+                direct_alignment: Facts::of(file).direct_alignment(stated_alignment(file)),
             })
         })
     }

@@ -9,6 +9,7 @@ mod storage;
 mod tests;
 mod transfer;
 mod window;
+mod zfs_snapshot;
 
 use std::collections::{BTreeSet, HashSet};
 use std::os::fd::OwnedFd;

@@ -1,4 +1,4 @@
-//! Snapshots of the tree: Btrfs's own if the tree is a subvolume, and else reflinked copies.
+//! Snapshots of the tree: Btrfs's own if the tree is a subvolume, ZFS's on a dataset of fsage's, and else reflinked copies.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,10 +11,11 @@ use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::mkdirat;
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
-use super::Directories;
 use super::lane::{DIRECTORY_MODE, FILE_MODE};
+use super::{Directories, zfs_snapshot};
 use crate::base::error::Interrupted;
 use crate::base::interrupt;
+use crate::disk::zfs::Dataset;
 use crate::plan::path::split;
 use crate::sys::subvolume;
 use crate::sys::walk::{self, Event, FileType};
@@ -29,11 +30,23 @@ pub fn take(tree: &OwnedFd, folder: &OwnedFd, name: &[u8]) -> nix::Result<()> {
         return subvolume::snapshot(tree, folder, name);
     }
     mkdirat(folder, name, DIRECTORY_MODE)?;
+    if let Some(dataset) = Dataset::own(tree) {
+        return zfs_snapshot::take(&dataset, walk::open_directory_inside(folder, name)?);
+    }
     let mut copies = Directories::new(8);
     copies.set_root(Some(Arc::new(walk::open_directory_inside(folder, name)?)));
     copy(tree, copies).map_err(errno_of).inspect_err(|_| {
         let _ = remove(tree, folder, name);
     })
+}
+
+/// The tree as that snapshot has it.
+pub fn open(tree: &OwnedFd, folder: &OwnedFd, name: &[u8]) -> nix::Result<OwnedFd> {
+    let snapshot = walk::open_directory_or_subvolume(folder, name)?;
+    match Dataset::own(tree) {
+        Some(dataset) => zfs_snapshot::open(&dataset, snapshot, tree),
+        None => Ok(snapshot),
+    }
 }
 
 /// Returns when its blocks are free. It need not be there, since a run that was cut off may have removed it.
@@ -42,6 +55,9 @@ pub fn remove(tree: &OwnedFd, folder: &OwnedFd, name: &[u8]) -> nix::Result<()> 
         Err(Errno::ENOENT) => return Ok(()),
         opened => opened?,
     };
+    if let Some(dataset) = Dataset::own(tree) {
+        zfs_snapshot::remove(&dataset, &snapshot)?;
+    }
     if let Some(found) = subvolume::at(&snapshot) {
         if subvolume::at(tree).is_none_or(|tree| tree.uuid != found.parent_uuid) {
             return Err(Errno::EXDEV);

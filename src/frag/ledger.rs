@@ -18,6 +18,7 @@ use super::reading::Reading;
 use super::usage::Usage;
 use crate::base::text::{csv_path, encode_with};
 use crate::disk::filesystems::Facts;
+use crate::sys::fiemap::DEVICE_SHIFT;
 use crate::sys::walk::Links;
 
 /// Paths beyond this many are counted but not listed.
@@ -120,10 +121,12 @@ pub struct Ledger<'list> {
     pub canvas: Canvas,
     pub coverage: Coverage,
     pub capture: Option<Capture>,
-    /// The first file asked had no FIEMAP, so none will.
+    /// The first file with blocks had no FIEMAP, so none will.
     pub unsupported: bool,
     /// Files that were named themselves, and so are passed over when the walk meets them.
     pub named_files: HashSet<(u64, u64)>,
+    /// Some addresses are of another vdev or target than the first.
+    pub spans_devices: bool,
     any_answered: bool,
     block_size: u64,
     links: Links,
@@ -147,6 +150,7 @@ impl Ledger<'_> {
             capture: None,
             unsupported: false,
             named_files: HashSet::new(),
+            spans_devices: false,
             any_answered: false,
             block_size,
             links: Links::default(),
@@ -185,7 +189,8 @@ impl Ledger<'_> {
     }
 
     pub fn add_file(&mut self, path: SplitPath<'_>, size: u64, layout: &Layout) {
-        self.any_answered = true;
+        self.any_answered |= layout.has_runs();
+        self.spans_devices |= layout.runs.iter().any(|run| run.start >> DEVICE_SHIFT > 0);
         self.coverage.names += 1;
         self.files.add(size, layout);
         let (fragments, mapped) = (layout.fragments(), layout.has_runs());

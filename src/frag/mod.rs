@@ -33,11 +33,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::console::Console;
 use crate::base::units::format_count;
-use crate::disk::filesystems::{Facts, FreeSource};
+use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
+use crate::disk::zfs::Dataset;
 use crate::result::latency::{Recorder, Timed};
 use crate::result::{Code, Env, RunResult, Warning, Warnings};
-use crate::sys::mounts;
+
 use bulk::Bulk;
 pub use directories::DirectorySummary;
 pub use files::{FileSummary, group_name};
@@ -107,9 +108,9 @@ pub struct Scan {
     pub seconds: f64,
     pub block_size: u64,
     pub fill: Option<f64>,
-    /// `physical`, or `logical` on Btrfs.
+    /// `physical`, or `logical` on Btrfs and ZFS.
     pub addresses: String,
-    /// `fiemap`, `btrfs_trees` or `reverse_map`.
+    /// `fiemap`, `btrfs_trees`, `reverse_map` or `zdb`.
     pub source: Option<String>,
     pub files: Option<FileSummary>,
     pub directories: Option<DirectorySummary>,
@@ -140,6 +141,7 @@ pub fn scan(
     let mut warnings = Warnings::default();
     let is_read_only = Space::of(handle)?.read_only;
     let flushes_one_file = roots.is_one_file() && !options.free;
+    let dataset = Dataset::holding(handle);
     if options.sync && !is_read_only {
         console.progress(None, "flushing pending data");
         let flush = || match flushes_one_file {
@@ -149,6 +151,9 @@ pub fn scan(
         if let Some(errno) = recorder.time(Timed::Sync, 0, flush).err().filter(|&errno| !layout::is_unsupported(errno))
         {
             warnings.add(Code::SyncFailed, format!("pending data was not flushed: {}", errno.desc()));
+        }
+        if let Some(Err(error)) = dataset.as_ref().map(Dataset::commit) {
+            warnings.add(Code::SyncFailed, format!("pending data was not flushed: {error:#}"));
         }
     }
     let space = Space::of(handle)?;
@@ -180,7 +185,18 @@ pub fn scan(
     }
     let is_synced = is_read_only || (options.sync && !flushes_one_file && !warnings.has(&Code::SyncFailed));
     let is_whole = crate::sys::file::is_mount_point(handle);
-    let bulk = if options.fiemap { None } else { Bulk::open(handle, is_synced, is_whole) };
+    let mut cause =
+        if crate::sys::is_root() { "it has no FIEMAP" } else { "it has no FIEMAP, and FIBMAP needs root" }.to_owned();
+    let bulk = match &dataset {
+        _ if options.fiemap => None,
+        None => Bulk::open(handle, is_synced, is_whole),
+        Some(dataset) => {
+            console.progress(None, "listing the dataset's blocks");
+            let only = roots.is_one_file().then(|| nix::sys::stat::fstat(handle)).transpose()?.map(|stat| stat.st_ino);
+            let objects = bulk::zdb::Objects::read(dataset, only).inspect_err(|error| cause = format!("{error:#}"));
+            objects.ok().and_then(|objects| Bulk::of_zfs(objects, handle))
+        }
+    };
     let source = bulk.as_ref().map_or("fiemap", Bulk::name);
     let mut prober = Prober::new(options.sync, bulk.map(Arc::new), recorder);
     Pool::run(options.threads, &mut prober, |pool| {
@@ -188,7 +204,8 @@ pub fn scan(
     })?;
     let ([worst, most_pinned], rows_written) = (ledger.take_worst(), ledger.finish_per_file());
     // With no file to ask, only the filesystem's name can tell.
-    let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !facts.lacks_layouts);
+    let has_layouts = !ledger.unsupported && (ledger.coverage.names > 0 || !facts.lacks_layouts || source == "zdb");
+    let on_one_device = on_one_device && !ledger.spans_devices;
     let files = has_layouts.then(|| ledger.files.finish());
     let has_tree = files.as_ref().is_some_and(|files| !files.is_mostly_bounded());
     let interrupted = crate::base::interrupt::requested();
@@ -213,7 +230,7 @@ pub fn scan(
         tree: has_tree.then(|| ledger.reading.tree()),
         disk_estimate: if has_tree && on_one_device { ledger.reading.estimate(facts.logical_addresses) } else { None },
         extents: roots.is_one_file().then(|| listing::list(handle).ok()).flatten(),
-        map: has_layouts.then(|| ledger.canvas.finish(free.is_some())),
+        map: (has_layouts && !ledger.spans_devices).then(|| ledger.canvas.finish(free.is_some() && dataset.is_none())),
         scanned: ledger.coverage,
         seconds: started.elapsed().as_secs_f64(),
         options,
@@ -221,9 +238,9 @@ pub fn scan(
         free,
         worst,
     };
-    add_caveats(&body, filesystem, &mut warnings);
+    add_caveats(&body, filesystem, &cause, &mut warnings);
     if !on_one_device {
-        warnings.add(Code::SeveralDevices, "this Btrfs spans several devices, so there is no disk estimate");
+        warnings.add(Code::SeveralDevices, "this filesystem spans several devices, so there is no disk estimate");
     }
     if let Err(error) = rows_written {
         warnings.add(Code::PerFileIncomplete, format!("--per-file lacks rows: {error}"));
@@ -242,9 +259,8 @@ fn free_space(
     warnings: &mut Warnings,
 ) -> Option<FreeSummary> {
     let unknown = |cause: &str| Warning::new(Code::FreeSpaceUnknown, format!("free space is unknown: {cause}"));
-    let (free, warning) = match mounts::containing(handle) {
-        Some(mount) if Facts::named(filesystem).free_space == Some(FreeSource::Zdb) => match free::zdb::measure(&mount)
-        {
+    let (free, warning) = match Dataset::holding(handle) {
+        Some(dataset) => match free::zdb::measure(&dataset) {
             Ok((free, caveat)) => (Some(free), caveat),
             Err(error) => (None, unknown(&format!("{error:#}"))),
         },
@@ -270,9 +286,10 @@ fn btrfs_fill(handle: &File, space: Space, free: Option<&FreeSummary>) -> Option
     Space { available: free?.bytes.checked_add(free?.unallocated_bytes? / copies)?, ..space }.fill()
 }
 
-fn add_caveats(scan: &Scan, filesystem: &str, warnings: &mut Warnings) {
+/// `cause` says why there are no layouts, if there are none.
+fn add_caveats(scan: &Scan, filesystem: &str, cause: &str, warnings: &mut Warnings) {
     let Some(files) = &scan.files else {
-        let message = format!("this filesystem ({filesystem}) does not report layouts: it has no FIEMAP");
+        let message = format!("this filesystem ({filesystem}) does not report layouts: {cause}");
         return warnings.add(Code::NoFiemap, message);
     };
     let left_out = if scan.scanned.names == 0 { scan.scanned.skipped.count + scan.scanned.excluded } else { 0 };

@@ -51,6 +51,9 @@ impl Prober {
         inode: &Inode,
         references: Option<Vec<btrfs::Reference>>,
     ) -> nix::Result<Layout> {
+        if let Some(layout) = self.bulk.as_ref().and_then(|bulk| bulk.layout(inode)) {
+            return Ok(layout);
+        }
         let layout =
             self.recorder.time(Timed::Fiemap, 0, || Layout::read(&mut self.reader, &file, inode, self.may_sync))?;
         let Some(bulk) = self.bulk.as_ref().filter(|bulk| bulk.reads_btrfs() && layout.state != State::Pending) else {

@@ -17,13 +17,16 @@ use super::{FileSummary, FreeSummary, Options, Roots};
 use crate::base::console::Silent;
 use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
+use crate::disk::zfs::Dataset;
 use crate::result::latency::Recorder;
 use crate::sys::fiemap::ExtentReader;
 use crate::sys::walk::{Links, open_quietly};
 
 /// `None` where the filesystem cannot say.
 pub fn free_space(dir: &File) -> Option<FreeSummary> {
-    super::free::measure(dir, None).ok()
+    let Some(dataset) = Dataset::holding(dir) else { return super::free::measure(dir, None).ok() };
+    // zdb sees only what is committed, so here a look does sync.
+    dataset.commit().and_then(|()| super::free::zdb::measure(&dataset)).ok().map(|(free, _)| free)
 }
 
 /// The regular files among `paths`, which are relative to `root`. `None` where the filesystem cannot say.

@@ -18,7 +18,7 @@ pub fn about_directories(directories: &DirectorySummary) -> Option<String> {
 
 /// `None` where fsage knows no defragmenter, or there is nothing to judge.
 pub fn advice(files: &FileSummary, free: Option<&FreeSummary>, facts: &Facts) -> Option<String> {
-    let (defragmenter, fragmented) = (facts.image.as_ref()?.defragmenter, files.fragmented_data()?);
+    let (defragmenter, fragmented) = (facts.image.as_ref()?.defragmenter?, files.fragmented_data()?);
     // Btrfs can take more chunks.
     let score =
         free.filter(|free| free.unallocated_bytes.is_none_or(|bytes| bytes <= free.bytes)).and_then(|free| free.score);

@@ -77,6 +77,9 @@ pub fn state(data: &[u8]) {
 
 pub fn kernel(data: &[u8]) {
     let _ = (fsmap::decode(data), zdb::parse(&String::from_utf8_lossy(data)), crate::sys::mounts::parse_line(data));
+    let (mut objects, _) =
+        (crate::frag::bulk::zdb::Objects::default(), crate::frag::free::f2fs::parse(data, 0, |_, _| {}));
+    String::from_utf8_lossy(data).lines().for_each(|line| objects.take_line(line));
     let Some((&count, reply)) = data.split_first() else { return };
     let mut allocation = btrfs_space::Allocation::default();
     for item in btrfs::decode(reply, count.into()).into_iter().flatten() {

@@ -99,6 +99,7 @@ const OF_LAYOUTS: &[Figure] = &[
     row("disk_estimate.relative_speed", "hard-disk speed (estimate)", Unit::Share, HIGHER, Sampled::No),
     row("free.bytes", "free space", Unit::Bytes, None, Sampled::Yes),
     row("free.unallocated_bytes", "unallocated space", Unit::Bytes, None, Sampled::Yes),
+    row("free.segments", "free segments", Unit::Count, HIGHER, Sampled::Yes),
     row("free.extents", "free extents", Unit::Count, LOWER, Sampled::Yes),
     row("free.mean", "mean free extent", Unit::Bytes, HIGHER, Sampled::Yes),
     row("free.largest", "largest free extent", Unit::Bytes, HIGHER, Sampled::Yes),

@@ -71,7 +71,7 @@ impl Progress {
         // Aging resumes where it stopped, and a copy starts again from its archive.
         let leaves_no_trace = |attempt: &Attempt| match attempt.kind.as_str() {
             kind if ages(kind) => earlier.as_ref() == Some(identity),
-            kind => kind == "copy",
+            kind => super::spec::step::remakes(kind),
         };
         let failed = self.changing.take().filter(|attempt| !leaves_no_trace(attempt) && !self.failed.contains(attempt));
         self.failed.extend(failed);

@@ -3,9 +3,15 @@
 use std::ops::Range;
 use std::os::fd::AsFd;
 
+use nix::errno::Errno;
+
 /// Records fetched by one call.
 const PAGE: usize = 256;
 const REQUEST_SYNC: u32 = 0x1;
+/// Lustre maps a striped file only target by target.
+const REQUEST_DEVICE_ORDER: u32 = 0x4000_0000;
+/// The bits of an address above these hold its device's number, so that no two devices' extents adjoin.
+pub const DEVICE_SHIFT: u32 = 52;
 
 /// `struct fiemap_extent`. Addresses and lengths are bytes.
 #[repr(C)]
@@ -16,7 +22,9 @@ pub struct Extent {
     pub length: u64,
     reserved_words: [u64; 2],
     pub flags: u32,
-    reserved: [u32; 3],
+    /// Lustre's target.
+    device: u32,
+    reserved: [u32; 2],
 }
 
 impl Extent {
@@ -24,6 +32,7 @@ impl Extent {
     pub const UNKNOWN: u32 = 0x2;
     pub const DELALLOC: u32 = 0x4;
     pub const ENCODED: u32 = 0x8;
+    const ENCRYPTED: u32 = 0x80;
     pub const INLINE: u32 = 0x200;
     pub const UNWRITTEN: u32 = 0x800;
     pub const SHARED: u32 = 0x2000;
@@ -34,6 +43,20 @@ impl Extent {
 
     pub fn has(&self, flags: u32) -> bool {
         self.flags & flags != 0
+    }
+
+    /// Puts filesystems' own ways into the usual terms.
+    fn plain(mut self) -> Self {
+        // The kernel calls encrypted data encoded, though it takes its own length.
+        if self.has(Self::ENCRYPTED) {
+            self.flags &= !Self::ENCODED;
+        }
+        // F2FS only counts what fallocate asks for, and places it when it is written.
+        if self.physical == 0 && self.has(Self::UNWRITTEN) {
+            self.flags |= Self::UNKNOWN;
+        }
+        self.physical |= u64::from(self.device & 0xffff) << DEVICE_SHIFT;
+        self
     }
 
     /// Whether its address is known, and it takes its own length there.
@@ -107,28 +130,83 @@ impl ExtentReader {
     pub fn read_range(
         &mut self,
         file: impl AsFd,
+        range: Range<u64>,
+        sync: bool,
+        mut visit: impl FnMut(&Extent),
+    ) -> nix::Result<()> {
+        // SAFETY: `Request` is a `struct fiemap` followed by the `capacity` records that it promises.
+        let ask = |request: &mut Request| unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_FIEMAP, request) };
+        match self.read_pages(ask, range.clone(), sync, &mut visit) {
+            Err(Errno::EOPNOTSUPP) => super::fibmap::read(&file, range, visit),
+            outcome => outcome,
+        }
+    }
+
+    fn read_pages(
+        &mut self,
+        ask: impl Fn(&mut Request) -> nix::Result<i32>,
         Range { mut start, end: limit }: Range<u64>,
         sync: bool,
         mut visit: impl FnMut(&Extent),
     ) -> nix::Result<()> {
         let request = &mut *self.0;
+        let (mut flags, mut next) = (if sync { REQUEST_SYNC } else { 0 }, Extent::default());
         loop {
-            (request.start, request.length) = (start, limit - start);
-            request.flags = if sync && start == 0 { REQUEST_SYNC } else { 0 };
-            (request.mapped, request.capacity) = (0, PAGE as u32);
-            // SAFETY: `Request` is a `struct fiemap` followed by the `capacity` records that it promises.
-            unsafe { super::ioctl(&file, linux_raw_sys::ioctl::FS_IOC_FIEMAP, request) }?;
+            (request.start, request.length, request.flags) = (start, limit - start, flags);
+            (request.mapped, request.capacity, request.records[0]) = (0, PAGE as u32, next);
+            let is_by_device = flags & REQUEST_DEVICE_ORDER != 0;
+            match ask(request) {
+                Err(Errno::EBADR) if !is_by_device && request.flags & REQUEST_DEVICE_ORDER != 0 => {
+                    flags |= REQUEST_DEVICE_ORDER;
+                    continue;
+                }
+                asked => asked?,
+            };
             let records = &request.records[..PAGE.min(request.mapped as usize)];
-            records.iter().for_each(&mut visit);
+            records.iter().for_each(|record| visit(&record.plain()));
             let Some(last) = records.last() else { return Ok(()) };
             let end = last.logical.saturating_add(last.length);
-            if last.has(Extent::LAST) || end <= start || end >= limit {
+            // By device, offsets start again on each, and the first record says where to go on.
+            let after = Extent { logical: end, device: last.device, ..Extent::default() };
+            let is_done = if is_by_device { after == next } else { end <= start || end >= limit };
+            if last.has(Extent::LAST) || is_done {
                 return Ok(());
             }
             if crate::base::interrupt::requested() {
-                return Err(nix::errno::Errno::EINTR);
+                return Err(Errno::EINTR);
             }
-            start = end;
+            flags &= !REQUEST_SYNC;
+            if is_by_device {
+                next = after;
+            } else {
+                start = end;
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_striped_file_is_read_target_by_target_and_their_extents_never_join() {
+        // As Lustre answers: the second stripe starts where the first ends, but on another target.
+        let ask = |request: &mut Request| {
+            if request.flags & REQUEST_DEVICE_ORDER == 0 {
+                request.flags = REQUEST_DEVICE_ORDER;
+                return Err(Errno::EBADR);
+            }
+            let stripe = match (request.start, request.records[0].logical, request.records[0].device) {
+                (0, 0, 0) => Extent { device: 3, ..Extent::new(0, 8192, 4096, 0) },
+                (0, 4096, 3) => Extent { device: 4, ..Extent::new(0, 12288, 4096, Extent::LAST) },
+                _ => return Err(Errno::EINVAL),
+            };
+            (request.mapped, request.records[0]) = (1, stripe);
+            Ok(0)
+        };
+        let mut fragments = Fragments::default();
+        ExtentReader::default().read_pages(ask, 0..u64::MAX, true, |record| _ = fragments.add(record)).unwrap();
+        assert_eq!(fragments.count, 2);
     }
 }

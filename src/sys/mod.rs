@@ -4,6 +4,7 @@ pub mod btrfs;
 pub mod buffer;
 pub mod child;
 pub mod ext4;
+mod fibmap;
 pub mod fiemap;
 pub mod file;
 pub mod fsmap;

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{major, minor};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+};
 
 #[derive(Clone, Debug)]
 pub struct Mount {
@@ -44,18 +46,26 @@ pub fn open_tracefs() -> std::io::Result<OwnedFd> {
     detached.or_else(|_| std::fs::File::open("/sys/kernel/tracing").map(OwnedFd::from))
 }
 
+/// Loads its module if there is one. Without root, nothing is known to be lacking.
+pub fn kernel_lacks(filesystem: &str) -> bool {
+    fsopen(filesystem, FsOpenFlags::FSOPEN_CLOEXEC).err() == Some(rustix::io::Errno::NODEV)
+}
+
+/// Mounts `source` read-only and in no folder, for as long as anything on it is open.
+pub fn open_detached(filesystem: &str, source: &str) -> nix::Result<OwnedFd> {
+    let mounted = fsopen(filesystem, FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
+        fsconfig_set_string(&context, "source", source)?;
+        fsconfig_set_flag(&context, "ro")?;
+        fsconfig_create(&context)?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)
+    });
+    mounted.map_err(super::to_nix)
+}
+
 impl Mount {
     /// Major and minor of the block device underneath, if there is one.
     pub fn block_device(&self) -> Option<(u64, u64)> {
-        if self.numbers.0 != 0 {
-            return Some(self.numbers);
-        }
-        let node = self
-            .source
-            .metadata()
-            .ok()
-            .filter(|node| self.source.is_absolute() && node.file_type().is_block_device())?;
-        Some((major(node.rdev()), minor(node.rdev())))
+        if self.numbers.0 != 0 { Some(self.numbers) } else { numbers_of(&self.source) }
     }
 
     /// The file behind the loop device, if the mount is on one.
@@ -67,9 +77,22 @@ impl Mount {
 
     /// The block device's folder in sysfs.
     pub fn sysfs(&self) -> Option<PathBuf> {
-        let (major, minor) = self.block_device()?;
-        PathBuf::from(format!("/sys/dev/block/{major}:{minor}")).canonicalize().ok()
+        sysfs_at(self.block_device()?)
     }
+}
+
+/// The folder in sysfs of the block device that has this node.
+pub fn sysfs_of(node: &Path) -> Option<PathBuf> {
+    sysfs_at(numbers_of(node)?)
+}
+
+fn sysfs_at((major, minor): (u64, u64)) -> Option<PathBuf> {
+    PathBuf::from(format!("/sys/dev/block/{major}:{minor}")).canonicalize().ok()
+}
+
+fn numbers_of(node: &Path) -> Option<(u64, u64)> {
+    let found = node.metadata().ok().filter(|found| node.is_absolute() && found.file_type().is_block_device())?;
+    Some((major(found.rdev()), minor(found.rdev())))
 }
 
 pub fn parse_line(line: &[u8]) -> Option<Mount> {

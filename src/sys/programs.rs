@@ -1,7 +1,7 @@
 //! Runs the filesystems' own programs, and names the package of a missing one.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -109,7 +109,23 @@ pub fn capture(command: &mut Command) -> Result<Output> {
 
 /// Returns the program's output, or fails with its own complaint.
 pub fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let Output { status, stdout, stderr } = capture(command)?;
+    let output = capture(command)?;
+    checked(command, output)
+}
+
+/// The same for a program that prints too much to keep.
+pub fn each_line(command: &mut Command, mut visit: impl FnMut(&str)) -> Result<()> {
+    let stderr = in_memory(b"")?;
+    super::child::die_with_parent(command).stdout(Stdio::piped()).stderr(stderr.try_clone()?);
+    let mut child = command.spawn().with_context(|| format!("cannot run {}", show(command.get_program())))?;
+    let lines = BufReader::new(child.stdout.take().context("the program has no output")?).split(b'\n');
+    for line in lines.map_while(Result::ok).take_while(|_| !crate::base::interrupt::requested()) {
+        visit(&String::from_utf8_lossy(&line));
+    }
+    checked(command, Output { status: wait(&mut child)?, stdout: Vec::new(), stderr: read_back(stderr)? }).map(drop)
+}
+
+fn checked(command: &Command, Output { status, stdout, stderr }: Output) -> Result<Vec<u8>> {
     if !status.success() {
         crate::base::interrupt::check()?;
         let complaint = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });

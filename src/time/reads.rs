@@ -34,6 +34,10 @@ pub fn judge(target: &Target, device: &Device, started: SystemTime, lap: &Lap, d
         read > 0 || accessed > started.max(modified)
     };
     let findings = survey(target.open()?, device, false, was_read)?.findings;
+    if device.facts.is_pooled {
+        // ZFS's cache is not the kernel's, so only the access times tell.
+        cached = findings.layout.bytes;
+    }
     // What cannot be evicted is cached though the command never asked for it.
     let read = lap.traffic.map_or(cached, |traffic| traffic.asked.min(cached));
     if read >= LEAST_BYTES {

@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::show;
-use crate::bench::Traffic;
+use crate::bench::{Device, Traffic};
 use crate::disk::image::contain;
 use crate::disk::target::Target;
 use crate::sys::child::die_with_parent;
@@ -54,7 +54,8 @@ pub fn hold(words: &[OsString]) -> Result<()> {
     let (program, arguments) = words.split_first().context("no command is given")?;
     let (here, mut command) = (File::open(".")?, Command::new(program));
     die_with_parent(command.args(arguments).stdin(Stdio::null()));
-    let (before, start) = (Traffic::so_far(), Instant::now());
+    let device = Device::under(&here);
+    let (before, start) = (device.traffic(), Instant::now());
     let report = match command.status() {
         Err(error) => Report::NotRun(format!("cannot run {}: {error}", show(program))),
         Ok(status) if !status.success() => Report::Failed(ending(status)),
@@ -62,7 +63,7 @@ pub fn hold(words: &[OsString]) -> Result<()> {
             Err(errno) => Report::Failed(format!("the sync after the command failed: {}", errno.desc())),
             Ok(()) => {
                 let seconds = start.elapsed().as_secs_f64();
-                let traffic = Traffic::so_far().zip(before).map(|(after, before)| after.since(before));
+                let traffic = device.traffic().zip(before).map(|(after, before)| after.since(before));
                 Report::Succeeded(Lap { seconds, traffic, ..Lap::default() })
             }
         },

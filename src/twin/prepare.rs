@@ -1,5 +1,6 @@
 //! Decides what a twin will hold, and refuses one that must not or cannot be built.
 
+use clap::ValueEnum;
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 
@@ -41,7 +42,7 @@ pub struct Prepared {
 /// Takes what the user left open about a new image from the source.
 pub fn complete_recipe(recipe: &mut WantedRecipe, source: &Source) {
     let Some(geometry) = source.header.as_ref().map(|header| &header.geometry) else { return };
-    let own = Filesystem::try_from(geometry.filesystem.clone()).ok();
+    let own = Filesystem::try_from(geometry.filesystem.clone()).ok().filter(|own| own.facts.placing.is_some());
     let filesystem = *recipe.filesystem.get_or_insert(own.unwrap_or_default());
     let size = *recipe.size.get_or_insert(geometry.size.max(filesystem.image.smallest));
     if Some(filesystem) == own {
@@ -136,7 +137,9 @@ pub fn prepare(source: &Source, mut options: Options, target: &Target) -> Result
     let (top, name) = (target.open()?, show(target.name()));
     let (geometry, facts) = (Geometry::of(&top)?, Facts::of(&top));
     let (Some(placing), Some(overheads)) = (facts.placing, facts.overheads) else {
-        refuse!("{name} is on {}, and a twin needs one of {}", geometry.filesystem, Filesystem::names());
+        let able = Filesystem::value_variants().iter().filter(|filesystem| filesystem.facts.placing.is_some());
+        let able: Vec<&str> = able.map(|filesystem| filesystem.name()).collect();
+        refuse!("{name} is on {}, and a twin needs one of {}", geometry.filesystem, able.join(", "));
     };
     let stored = examine(target, &options)?;
     let site = Site { name, geometry, space: Space::of(&top)?, placing, overheads };

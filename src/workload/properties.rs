@@ -201,5 +201,19 @@ fn nor_do_those_of_the_plans_that_count_blocks() {
             digests.push(format!("{name} {}", &check(&*workload, &schedule, |_, _| {}).unwrap().digest[..12]));
         }
     }
-    assert_eq!(digests, ["database 3a7e20ddf115", "database dec99d34156e", "vm-host a606d58cb270", "vm-host 99ac56c773da", "logs 45fe40c72237", "logs 6cd2837cb39e", "holes 40a66523ee49", "holes 3ec81b2f51bf", "fsfb 1140f0a4d417", "fsfb f153549cbb5e"]);
+    assert_eq!(
+        digests,
+        [
+            "database 3a7e20ddf115",
+            "database dec99d34156e",
+            "vm-host a606d58cb270",
+            "vm-host 99ac56c773da",
+            "logs 45fe40c72237",
+            "logs 6cd2837cb39e",
+            "holes 40a66523ee49",
+            "holes 3ec81b2f51bf",
+            "fsfb 1140f0a4d417",
+            "fsfb f153549cbb5e"
+        ]
+    );
 }

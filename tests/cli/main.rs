@@ -6,6 +6,7 @@ mod bench;
 mod compare;
 mod examples;
 mod frag;
+mod guest;
 mod image;
 mod layers;
 mod limits;

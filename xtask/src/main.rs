@@ -14,6 +14,7 @@ Usage: cargo xtask CHORE
 
 Chores:
   test [ARGUMENTS]  Run cargo test. As root, install what the ignored tests need, and run them too
+  test --zfs        Run only those on ZFS, which the first time builds OpenZFS for the guest
   peers [ROWS]      Run fsage and its peers in turn on fresh images, and print the ratios (see peers --help)
   guest [--zfs] [--throttle REQUESTS,BYTES] [--fsage PATH] -- COMMAND...
                     Run a command as root in Debian's kernel under QEMU (see docs/filesystems.md)

@@ -151,7 +151,7 @@ pub fn check_abilities(
         (Kind::Punch, abilities.punches_holes),
         (Kind::Fallocate, abilities.fallocates),
         (Kind::Clone, has_reflinks),
-        (Kind::Snapshot, has_reflinks),
+        (Kind::Snapshot, has_reflinks || abilities.has_own_snapshots),
     ] {
         lacking.extend(needs.iter().find(|need| !is_able && need.kind == kind));
     }

@@ -17,6 +17,7 @@ use crate::age::result::{AgeResult, Stopped};
 use crate::base::error::Interrupted;
 use crate::disk::filesystems::Facts;
 use crate::disk::space::Space;
+use crate::disk::zfs::Dataset;
 use crate::exec::Failure;
 use crate::plan::{Backend, Planned, Style};
 use crate::result::Code;
@@ -151,6 +152,8 @@ fn classify(
 }
 
 fn settled_space(tree: &OwnedFd) -> Result<Space> {
+    // If that fails, df is only late.
+    let _ = Dataset::holding(tree).map(|dataset| dataset.commit());
     let mut space = Space::of(tree)?;
     for _ in 0..if Facts::of(tree).frees_late { 25 } else { 0 } {
         std::thread::sleep(Duration::from_millis(20));

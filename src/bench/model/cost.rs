@@ -55,7 +55,7 @@ impl Cost {
                 self.room = room + counted * largest_request - request.length;
                 self.used = [self.used[0] + counted as f64 / requests_per_s, self.used[1] + mebibytes / mib_per_s];
                 // A second's worth of shares may add up to just under one.
-if self.throttled_seconds() >= 1.0 - 1e-9 {
+                if self.throttled_seconds() >= 1.0 - 1e-9 {
                     self.seconds += self.throttled_seconds();
                     self.used = [0.0; 2];
                 }

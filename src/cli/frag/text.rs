@@ -253,6 +253,7 @@ fn free_space(free: &FreeSummary) -> String {
                 .map(|bytes| format!("{}, not counted here", format_bytes(bytes)))
                 .unwrap_or_default(),
         ),
+        ("free segments", free.segments.map(format_count).unwrap_or_default()),
         ("run size", format!("smallest {smallest}, mean {mean}, largest {largest}")),
         (
             "in huge pages",

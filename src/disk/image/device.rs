@@ -76,7 +76,7 @@ impl Device {
 
     /// Formats the whole device, whatever size the recipe gives.
     pub fn format(self, recipe: &Recipe) -> Result<()> {
-        if (Recipe { size: self.size, ..recipe.clone() }).check().is_err() {
+        if self.size < recipe.filesystem.image.smallest {
             refuse!(
                 "{} has {}, too little for {}",
                 show(&self.path),
@@ -84,6 +84,7 @@ impl Device {
                 recipe.filesystem.name()
             );
         }
+        Recipe { size: self.size, ..recipe.clone() }.check()?;
         // mkfs makes its own exclusive claim.
         drop(self.file);
         recipe.format(&self.path)

@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use sha2::{Digest, Sha256};
 
-use super::UUID_PREFIX;
+use super::pool::{self, Pool};
 use crate::base::draft::Draft;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
 use crate::base::units::{GIB, MIB, format_bytes};
-use crate::disk::filesystems::Filesystem;
+use crate::disk::filesystems::{Filesystem, UUID_PREFIX};
 use crate::sys::file::{next_data, next_hole};
 use crate::sys::programs;
 
@@ -37,7 +37,7 @@ impl Recipe {
         if self.size < smallest {
             refuse!("--image-size must be at least {} for {}", format_bytes(smallest), self.filesystem.name());
         }
-        Ok(())
+        if self.filesystem.facts.is_pooled { pool::check_options(&self.mkfs_options) } else { Ok(()) }
     }
 
     fn uuid(&self, purpose: &str) -> String {
@@ -65,7 +65,8 @@ impl Recipe {
             }
             outcome => outcome,
         }?;
-        if !super::identify(&File::open(path)?).is_some_and(|identity| identity.made_by_fsage) {
+        let found = super::identify(&File::open(path)?);
+        if !found.is_some_and(|identity| identity.made_by_fsage && identity.filesystem == self.filesystem) {
             refuse!("--mkfs-options must make a filesystem and leave its UUID alone, by which fsage knows its own");
         }
         Ok(())
@@ -74,6 +75,10 @@ impl Recipe {
     fn run_mkfs(&self, path: &Path, uuid: &str) -> Result<()> {
         let image = self.filesystem.image;
         let mut mkfs = self.filesystem.command(image.mkfs, &[("{uuid}", uuid.as_ref())])?;
+        if self.filesystem.facts.is_pooled {
+            self.filesystem.check_mountable()?;
+            return Pool::format(path, mkfs, &self.mkfs_options);
+        }
         let mut list = image.mkfs_list.map(|(flag, ours)| (flag, ours.replace("{hash}", &self.uuid("hash"))));
         let mut words = self.mkfs_options.iter();
         while let Some(word) = words.next() {
@@ -86,7 +91,9 @@ impl Recipe {
         if let Some((flag, joined)) = list {
             mkfs.args([flag, &joined]);
         }
-        programs::run(mkfs.arg(std::path::absolute(path)?)).map(drop)
+        let path = std::path::absolute(path)?;
+        programs::run(mkfs.arg(&path))?;
+        image.marker.map_or(Ok(()), |line| programs::run(self.filesystem.command(line, &[])?.arg(&path)).map(drop))
     }
 }
 

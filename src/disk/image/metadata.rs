@@ -20,7 +20,7 @@ use crate::base::draft::Draft;
 use crate::base::outfile::folder_of;
 use crate::base::text::show;
 use crate::base::units::format_bytes;
-use crate::disk::filesystems::Filesystem;
+use crate::disk::filesystems::{Dumper, Filesystem};
 use crate::sys::programs;
 
 /// Saves an image file or a device, neither of which may be mounted.
@@ -31,6 +31,9 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
     let mut file = opened.map_err(|error| bad_input!("cannot open the image {name}: {error}"))?;
     let Some(identity) = identify(&file) else {
         refuse!("{name} is not an image of any of {}", Filesystem::names());
+    };
+    let Some(dumper) = &identity.filesystem.image.dump else {
+        refuse!("{} has no tool that dumps its metadata: copy {name} whole", identity.filesystem.name());
     };
     if is_device(source) {
         Device::claim(source)?;
@@ -46,7 +49,7 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
     create_whole(dump, file.metadata()?.mode() & 0o644 | 0o600, |draft| {
         let (hollow, packed) = (Draft::new(folder_of(dump), 0o600)?, Draft::new(folder_of(dump), 0o600)?);
         console.progress(None, "reading the metadata");
-        copy_metadata(header.filesystem, &std::path::absolute(source)?, [&hollow.path, &packed.path], header.size)?;
+        copy_metadata(&header, dumper, &std::path::absolute(source)?, [&hollow.path, &packed.path])?;
         if crate::sys::is_root() && (identity.made_by_fsage || !is_device(source)) {
             // The mount takes the lock over.
             file.unlock()?;
@@ -58,21 +61,26 @@ pub fn save(source: &Path, dump: &Path, is_kept: fn(&str) -> bool, console: &dyn
 }
 
 /// Makes `hollow` a sparse copy of `source` without its files' contents, labelled as such.
-fn copy_metadata(filesystem: Filesystem, source: &Path, [hollow, packed]: [&Path; 2], size: u64) -> Result<()> {
+fn copy_metadata(
+    &Header { filesystem, size, .. }: &Header,
+    dumper: &Dumper,
+    source: &Path,
+    [hollow, packed]: [&Path; 2],
+) -> Result<()> {
     let values: [(&str, &OsStr); 4] = [
         ("{image}", source.as_ref()),
         ("{hollow}", hollow.as_ref()),
         ("{packed}", packed.as_ref()),
         ("{label}", RESTORED_LABEL.as_ref()),
     ];
-    for line in filesystem.image.dump {
+    for line in dumper.commands {
         programs::run(&mut filesystem.command(line, &values)?)?;
     }
     File::options().write(true).open(hollow)?.set_len(size)?;
-    programs::run(&mut filesystem.command(filesystem.image.relabel, &values)?)?;
+    programs::run(&mut filesystem.command(dumper.relabel, &values)?)?;
     let labelled = identify(&File::open(hollow)?).is_some_and(|identity| identity.restored);
     anyhow::ensure!(labelled, "{} was not unmounted cleanly: mount it once, then save it", show(source));
-    if filesystem.image.dumps_journal {
+    if dumper.copies_journal {
         blank_ext4_journal(filesystem, hollow)?;
     }
     Ok(())

@@ -8,6 +8,7 @@ mod format;
 mod memory;
 mod metadata;
 mod mount;
+mod pool;
 mod wanted;
 
 use std::fs::File;
@@ -23,10 +24,6 @@ pub use metadata::{restore, restore_onto, save};
 pub use mount::{Access, Mounted, is_own_mount_point, lock};
 pub use wanted::{Wanted, WantedRecipe};
 
-/// Every filesystem that fsage formats has a UUID that starts with this.
-/// Unlike an extended attribute, it survives copying, saving and restoring.
-const UUID_PREFIX: [u8; 4] = [0xf5, 0xa6, 0xe1, 0x4d];
-
 /// The label of every restored filesystem, which says that its files have lost their contents.
 const RESTORED_LABEL: &str = "fsage-nodata";
 
@@ -39,17 +36,15 @@ pub struct Identity {
 
 /// Reads the superblock. `None` if the file holds no filesystem that fsage can make.
 pub fn identify(image: &File) -> Option<Identity> {
-    let holds = |offset: u64, expected: &[u8]| {
+    let holds = |(offset, expected): (u64, &[u8])| {
         let mut found = vec![0; expected.len()];
         image.read_exact_at(&mut found, offset).is_ok() && found == expected
     };
+    let matches = |filesystem: &&Filesystem| holds(filesystem.image.magic);
     // ext4's magic is the shortest, and so the likeliest to occur by chance.
-    Filesystem::value_variants().iter().rev().find_map(|&filesystem| {
-        let (magic_at, magic, uuid_at, label_at) = filesystem.image.superblock;
-        let restored = holds(label_at, RESTORED_LABEL.as_bytes());
-        let made_by_fsage = restored || holds(uuid_at, &UUID_PREFIX);
-        holds(magic_at, magic).then_some(Identity { filesystem, made_by_fsage, restored })
-    })
+    let &filesystem = Filesystem::value_variants().iter().rev().find(matches)?;
+    let restored = filesystem.image.dump.as_ref().is_some_and(|dump| holds((dump.label_at, RESTORED_LABEL.as_bytes())));
+    Some(Identity { filesystem, made_by_fsage: restored || holds(filesystem.image.own_mark), restored })
 }
 
 pub fn is_own(path: &Path) -> bool {

@@ -8,6 +8,7 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -16,6 +17,7 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::device::loop_backings;
 use super::memory::Memory;
+use super::pool::Pool;
 use super::{Device, identify, is_device};
 use crate::base::interrupt;
 use crate::base::text::show;
@@ -43,6 +45,7 @@ pub struct Mounted {
     flags: MsFlags,
     options: String,
     given_options: String,
+    pool: Mutex<Option<Pool>>,
     /// `None` when `file` is a block device that is mounted directly.
     loop_device: Option<LoopDevice>,
     memory: Option<Memory>,
@@ -113,16 +116,18 @@ impl Mounted {
             refuse!("the image {name} is not a regular file, nor a device that fsage formatted");
         }
         let filesystem = match identity {
-            Some(identity) if is_own || read_only => identity.filesystem,
+            // Another pool could have other devices, and its import would show to the whole machine.
+            Some(identity) if is_own || (read_only && !identity.filesystem.facts.is_pooled) => identity.filesystem,
             None if read_only => refuse!("{name} is not an image of any of {}", Filesystem::names()),
             _ => refuse!(
                 "{name} exists and is not an image that fsage made: choose another name, or mount it yourself and give the directory"
             ),
         };
+        filesystem.check_mountable()?;
         if on_device {
             Device::claim(file)?;
         }
-        let loop_device = if on_device && access != Access::ReadOnly {
+        let loop_device = if on_device && access != Access::ReadOnly && !filesystem.facts.is_pooled {
             None
         } else {
             lock(&backing, &name)?;
@@ -144,6 +149,7 @@ impl Mounted {
             flags,
             options: options.join(","),
             given_options,
+            pool: Mutex::default(),
             loop_device,
             memory: None,
             is_new: false,
@@ -152,24 +158,31 @@ impl Mounted {
         Ok(mounted)
     }
 
+    fn pool(&self) -> MutexGuard<'_, Option<Pool>> {
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn attach(&self) -> Result<()> {
-        mount(
-            Some(self.loop_device.as_ref().map_or(&self.file, |device| &device.path)),
-            &self.point,
-            Some(self.filesystem.name()),
-            self.flags,
-            Some(self.options.as_str()),
-        )
-        .map_err(|errno| {
-            let (name, filesystem) = (show(&self.file), self.filesystem.name());
-            anyhow::Error::new(errno).context(match errno {
-                Errno::EROFS if self.flags.contains(MsFlags::MS_RDONLY) => format!(
-                    "{name} was not unmounted cleanly, and a read-only mount cannot replay its journal \
+        let source = match &self.loop_device {
+            Some(device) if self.filesystem.facts.is_pooled => {
+                let pool = Pool::import(device, self.flags.contains(MsFlags::MS_RDONLY));
+                let pool = pool.with_context(|| format!("cannot import {}", show(&self.file)))?;
+                PathBuf::from(&self.pool().insert(pool).name)
+            }
+            Some(device) => device.path.clone(),
+            None => self.file.clone(),
+        };
+        mount(Some(&source), &self.point, Some(self.filesystem.name()), self.flags, Some(self.options.as_str()))
+            .map_err(|errno| {
+                let (name, filesystem) = (show(&self.file), self.filesystem.name());
+                anyhow::Error::new(errno).context(match errno {
+                    Errno::EROFS if self.flags.contains(MsFlags::MS_RDONLY) => format!(
+                        "{name} was not unmounted cleanly, and a read-only mount cannot replay its journal \
                      (`fsage image run` does, without --read-only)"
-                ),
-                _ => format!("cannot mount {name} as {filesystem} with options '{}'", self.options),
+                    ),
+                    _ => format!("cannot mount {name} as {filesystem} with options '{}'", self.options),
+                })
             })
-        })
     }
 
     /// Empties every cache of the filesystem. No file on it may be open.
@@ -179,6 +192,8 @@ impl Mounted {
 
     fn unmounted<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         umount(&self.point).with_context(|| format!("cannot unmount {}", show(&self.file)))?;
+        // That is what empties ZFS's cache.
+        self.pool().take().map_or(Ok(()), |mut pool| pool.export())?;
         let outcome = work();
         self.attach().and(outcome)
     }

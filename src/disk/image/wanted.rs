@@ -64,8 +64,9 @@ impl Wanted {
     /// Makes the image and mounts it, with its blocks in memory if that is wanted and there is room.
     pub fn make(&self, access: Access, seed: u64, in_memory: bool) -> Result<Mounted> {
         let recipe = self.recipe.with_seed(seed);
+        recipe.filesystem.check_mountable()?;
         create(&self.file, &recipe)?;
-        let mounted = if in_memory && Memory::has_room_for(recipe.size) {
+        let mounted = if in_memory && recipe.filesystem.image.suits_memory && Memory::has_room_for(recipe.size) {
             Mounted::in_memory(&self.file, &self.mount_options)
         } else {
             Mounted::new(&self.file, access, &self.mount_options)

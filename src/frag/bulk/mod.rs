@@ -1,7 +1,8 @@
-//! Layouts of many files at once, which spares opening each. Both ways need root.
+//! Layouts of many files at once, which spares opening each. Each way needs root.
 
 pub mod btrfs;
 mod xfs;
+pub mod zdb;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -22,6 +23,7 @@ pub enum Known {
 enum Source {
     Btrfs(btrfs::Trees),
     Xfs(xfs::ReverseMap),
+    Zfs(zdb::Objects),
 }
 
 pub struct Bulk {
@@ -39,6 +41,14 @@ impl Bulk {
             None if is_synced && is_whole => Source::Xfs(xfs::ReverseMap::read(handle)?),
             None => return None,
         };
+        Self::of(source, handle)
+    }
+
+    pub fn of_zfs(objects: zdb::Objects, handle: &File) -> Option<Self> {
+        Self::of(Source::Zfs(objects), handle)
+    }
+
+    fn of(source: Source, handle: &File) -> Option<Self> {
         let names =
             mounts::all().into_iter().filter_map(|mount| Some(mount.point.file_name()?.as_encoded_bytes().to_vec()));
         Some(Self { source, block_size: handle.metadata().ok()?.blksize().max(1), covered_names: names.collect() })
@@ -48,7 +58,13 @@ impl Bulk {
         match self.source {
             Source::Btrfs(_) => "btrfs_trees",
             Source::Xfs(_) => "reverse_map",
+            Source::Zfs(_) => "zdb",
         }
+    }
+
+    /// Of an open file that cannot be asked itself.
+    pub fn layout(&self, inode: &Inode) -> Option<Layout> {
+        if let Source::Zfs(objects) = &self.source { Some(objects.layout(inode.identity.1)) } else { None }
     }
 
     pub fn reads_btrfs(&self) -> bool {
@@ -68,6 +84,8 @@ impl Bulk {
         match &self.source {
             Source::Btrfs(trees) => trees.ask(near, inodes, inode_of),
             Source::Xfs(map) => inodes.iter().map(|&number| map.ask(number, inode_of)).collect(),
+            // zdb cannot read the sizes of an encrypted dataset, so each file is opened.
+            Source::Zfs(_) => Vec::new(),
         }
     }
 }

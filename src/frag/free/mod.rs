@@ -1,6 +1,7 @@
 //! Fragmentation of free space.
 
 pub mod btrfs;
+pub mod f2fs;
 pub mod zdb;
 
 use std::fs::File;
@@ -23,7 +24,7 @@ const ZFS_WEIGHTS: [u8; 16] = [100, 100, 98, 95, 90, 80, 70, 60, 50, 40, 30, 20,
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FreeSummary {
-    /// `getfsmap`, `free_space_tree`, `extent_tree` or `zdb`.
+    /// `getfsmap`, `free_space_tree`, `extent_tree`, `segment_bits` or `zdb`.
     pub source: String,
     pub bytes: u64,
     pub extents: u64,
@@ -36,6 +37,9 @@ pub struct FreeSummary {
     pub score: Option<f64>,
     /// Btrfs only: device space that no chunk holds. It is in none of the other figures.
     pub unallocated_bytes: Option<u64>,
+    /// F2FS only: those that hold no block in use, which its cleaner lives on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segments: Option<u64>,
     pub histogram: Vec<Bucket>,
 }
 
@@ -78,6 +82,7 @@ impl FreeTally {
             huge_page_share: ratio(self.huge_page_bytes, bytes),
             score: (bytes > 0).then(|| weighted.sum::<f64>() / bytes as f64),
             unallocated_bytes: None,
+            segments: None,
             histogram,
         }
     }
@@ -122,8 +127,9 @@ pub fn measure_each(
     mut canvas: Option<&mut Canvas>,
     visit: &mut dyn FnMut(Range<u64>),
 ) -> nix::Result<FreeSummary> {
-    match Facts::of(file).free_space {
-        Some(FreeSource::Fsmap) => {}
+    let source = Facts::of(file).free_space;
+    match source {
+        Some(FreeSource::Fsmap | FreeSource::SegmentBits) => {}
         Some(FreeSource::BtrfsTrees) => {
             return btrfs::measure(file, &sys::btrfs::info(file).ok_or(Errno::ENOTTY)?, canvas, visit);
         }
@@ -136,18 +142,24 @@ pub fn measure_each(
         visit(start..start.saturating_add(length));
         canvas.iter_mut().for_each(|canvas| canvas.paint(start, length, Use::Free));
     });
-    sys::fsmap::read(file, |record| {
-        // An external journal or a realtime device has addresses of its own.
-        if record.device.is_none_or(|numbers| numbers == (major(device), minor(device))) {
-            end = record.start.saturating_add(record.length).max(end);
-            if record.is_free {
-                runs.add(record.start, record.length);
+    let mut segments = None;
+    if source == Some(FreeSource::SegmentBits) {
+        let read = f2fs::read(file, |start, length| runs.add(start, length))?;
+        (end, segments) = (read.0, Some(read.1));
+    } else {
+        sys::fsmap::read(file, |record| {
+            // An external journal or a realtime device has addresses of its own.
+            if record.device.is_none_or(|numbers| numbers == (major(device), minor(device))) {
+                end = record.start.saturating_add(record.length).max(end);
+                if record.is_free {
+                    runs.add(record.start, record.length);
+                }
             }
-        }
-    })?;
+        })?;
+    }
     runs.close();
     canvas.iter_mut().for_each(|canvas| canvas.extend_to(end));
-    Ok(tally.finish("getfsmap"))
+    Ok(FreeSummary { segments, ..tally.finish(if segments.is_some() { "segment_bits" } else { "getfsmap" }) })
 }
 
 #[cfg(test)]

@@ -4,55 +4,68 @@ use anyhow::{Context, Result};
 
 use super::{FreeSummary, FreeTally};
 use crate::base::units::parse_size;
+use crate::disk::zfs::Dataset;
 use crate::result::{Code, Warning};
-use crate::sys::mounts::Mount;
 use crate::sys::programs;
 
-pub fn measure(mount: &Mount) -> Result<(FreeSummary, Warning)> {
-    let dataset = mount.source.to_string_lossy();
-    let pool = dataset.split(['/', '@']).next().filter(|pool| pool.starts_with(char::is_alphabetic));
-    let pool = pool.with_context(|| format!("{dataset} names no pool"))?;
-    let output = programs::run(programs::packaged("zdb", "zfsutils-linux")?.args(["-mm", pool]))?;
-    read(&String::from_utf8_lossy(&output))
+pub fn measure(dataset: &Dataset) -> Result<(FreeSummary, Warning)> {
+    read(&String::from_utf8_lossy(&programs::run(&mut dataset.zdb("-mm", true)?)?))
 }
 
 pub fn read(output: &str) -> Result<(FreeSummary, Warning)> {
     let free = parse(output).context("zdb -mm printed no free-space histogram")?;
-    let caveat = "zdb gives free runs by power of two, so their sizes are lower bounds";
+    let caveat = "zdb gives free runs by power of two, so their sizes are estimates";
     Ok((free, Warning::new(Code::FreeSpaceApproximate, caveat)))
 }
 
-/// Counts each run at the lower edge of its row, as ZFS does. `None` if no metaslab has a histogram.
+#[derive(Default)]
+struct Metaslab {
+    free: u64,
+    /// The lower edge of each row, and its runs.
+    rows: Vec<(u64, u64)>,
+}
+
+/// Of the normal class. `None` if no metaslab has a histogram.
 pub fn parse(output: &str) -> Option<FreeSummary> {
-    let mut runs: Vec<(u64, u64)> = Vec::new();
-    // Where the rows of the current metaslab begin in `runs`.
-    let mut metaslab: Option<usize> = None;
-    let mut any_rows = false;
+    let mut metaslabs: Vec<Metaslab> = Vec::new();
+    let (mut is_normal, mut is_in_metaslab, mut any_rows) = (true, false, false);
     for line in output.lines() {
-        match (line.split_whitespace().collect::<Vec<_>>().as_slice(), metaslab) {
-            (["metaslab", rest @ ..], _) => {
-                metaslab = Some(runs.len());
+        let current = metaslabs.last_mut().filter(|_| is_in_metaslab);
+        match (line.split_whitespace().collect::<Vec<_>>().as_slice(), current) {
+            (["metaslab", .., "spacemap", map, "free", size], _) if is_normal => {
+                let free = parse_size(size).unwrap_or(0);
                 // One that was never used has no space map, and is a single run.
-                if let [.., "spacemap", "0", "free", size] = rest {
-                    runs.extend(parse_size(size).map(|size| (size, 1)));
-                }
+                metaslabs.push(Metaslab { free, rows: Vec::from_iter((*map == "0").then_some((free, 1))) });
+                is_in_metaslab = true;
             }
-            // These head totals, which would count the metaslabs again.
-            (["vdev" | "pool", ..], _) => metaslab = None,
+            // These head totals too, which would count the metaslabs again.
+            (["vdev" | "pool", rest @ ..], _) => {
+                is_normal = !rest.iter().any(|word| ["log", "special", "dedup"].contains(word));
+                is_in_metaslab = false;
+            }
             // The same space may be listed from memory first, and then from disk.
-            ([_, "histogram:", ..], Some(first)) => runs.truncate(first),
-            ([power, count, ..], Some(_)) => {
+            ([_, "histogram:", ..], Some(metaslab)) => metaslab.rows.clear(),
+            ([power, count, ..], Some(metaslab)) => {
                 let length = power.strip_suffix(':').and_then(|power| 1_u64.checked_shl(power.parse().ok()?));
                 let row = length.zip(count.parse().ok());
                 any_rows |= row.is_some();
-                runs.extend(row);
+                metaslab.rows.extend(row);
             }
             _ => {}
         }
     }
-    let mut tally = FreeTally::default();
-    runs.iter().for_each(|&(length, count)| tally.add_sizes(length, count));
-    any_rows.then(|| FreeSummary { huge_page_share: None, ..tally.finish("zdb") })
+    let (mut tally, mut bytes) = (FreeTally::default(), 0_u64);
+    for Metaslab { free, rows } in metaslabs {
+        // Runs are longer than their rows' edges, by as much as makes up the metaslab's free bytes.
+        let least: f64 = rows.iter().map(|&(length, count)| length as f64 * count as f64).sum();
+        let stretch = (free as f64 / least.max(1.0)).clamp(1.0, 1.999);
+        for (length, count) in rows {
+            tally.add_sizes((length as f64 * stretch) as u64, count);
+        }
+        bytes = bytes.saturating_add(free);
+    }
+    let free = tally.finish("zdb");
+    any_rows.then(|| FreeSummary { bytes, mean: bytes.checked_div(free.extents), huge_page_share: None, ..free })
 }
 
 #[cfg(test)]
@@ -98,6 +111,6 @@ space map object 41:
     fn output_without_a_histogram_is_unknown_and_wild_rows_are_harmless() {
         assert_eq!(parse("zdb: can't open 'tank'"), None);
         assert_eq!(parse("metaslab 0 offset 0 spacemap 37 free 483M\n 64: 1\n -1: 1"), None);
-        assert_eq!(parse("metaslab 0\n 63: 18446744073709551615\n 62: 9").unwrap().bytes, u64::MAX);
+        assert_eq!(parse("metaslab 0 spacemap 1 free 1M\n 63: 18446744073709551615\n 62: 9").unwrap().bytes, MIB);
     }
 }

@@ -28,6 +28,13 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
         let filesystem = case.disk.recipe().map(|recipe| recipe.filesystem);
         if let Some(filesystem) = filesystem {
             filesystem.command(filesystem.image.mkfs, &[])?;
+            filesystem.check_mountable()?;
+            if options.erase_device.is_some() && filesystem.facts.lacks_xattrs {
+                refuse!(
+                    "--erase-device: {} has no attributes, by which a study knows its own: use images",
+                    filesystem.name()
+                );
+            }
         }
         for step in &case.steps {
             if let Action::Treat(treatment) = &step.action {

@@ -69,7 +69,7 @@ impl Runner<'_> {
             }
         }
         if archive_of(&self.disk(case)?).exists()
-            && case.steps.get(progress.finished.len()).is_some_and(|next| next.kind != "copy")
+            && case.steps.get(progress.finished.len()).is_some_and(|next| !crate::study::spec::step::remakes(next.kind))
         {
             refuse!(
                 "the study has changed: '{}' is halfway through a copy, which must finish first. {advice}",

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -22,6 +23,7 @@ use crate::disk::filesystems::{Filesystem, trim};
 use crate::disk::filler::{DataShape, Filler};
 use crate::disk::space::Space;
 use crate::disk::target::Target;
+use crate::disk::zfs;
 use crate::result::{Env, RunResult, Warnings};
 use crate::study::spec::treatment::Treatment;
 use crate::sys::programs;
@@ -49,7 +51,8 @@ impl Treatment {
     /// Fails if a program that it runs is missing.
     pub fn check_programs(&self, filesystem: Option<Filesystem>) -> Result<()> {
         match (self, filesystem) {
-            (Self::Defragment, Some(filesystem)) => filesystem.command(filesystem.image.defragmenter, &[]).map(drop),
+            (Self::Defragment, Some(filesystem)) => defragmenter(filesystem.name()).map(drop),
+            (Self::Send, _) => zfs::command("zfs").map(drop),
             (Self::Copy, _) => programs::command("tar").map(drop),
             (Self::TimeFileCopy { .. } | Self::TimeTreeCopy { .. }, _) => programs::command("cp").map(drop),
             (Self::Defragment | Self::Trim | Self::Free { .. } | Self::Command { .. }, _) => Ok(()),
@@ -68,7 +71,14 @@ impl Treatment {
         let started = Env::of_machine().started;
         match *self {
             Self::Defragment => body.seconds = timed(disk, |root| defragment(root, disk.own_part()))?,
-            Self::Copy => body.seconds = copy_to_fresh(disk)?,
+            Self::Copy => {
+                body.seconds = remake(
+                    disk,
+                    |root, file| tar("-cf", file, root, &["--exclude=./lost+found", disk.own_part()]),
+                    |root, file| tar("-xpf", file, root, &[]),
+                )?
+            }
+            Self::Send => body.seconds = remake(disk, send, receive)?,
             Self::Trim => body.seconds = timed(disk, |root| trim(File::open(root)?).context("cannot trim"))?,
             Self::Command { ref run } => body.seconds = timed(disk, |root| disk.run_command(root, run))?,
             Self::Free { share, seed } => {
@@ -133,21 +143,27 @@ fn files_in(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
     Ok(files)
 }
 
+/// Also whether it takes no folder.
+fn defragmenter(name: &str) -> Result<(Command, bool)> {
+    let known = Filesystem::from_str(name, true).ok().and_then(|found| Some((found, found.image.defragmenter?)));
+    let Some((filesystem, line)) = known else {
+        refuse!("fsage knows no defragmenter for {name}: use a command step");
+    };
+    Ok((filesystem.command(line, &[])?, filesystem.image.defragments_no_folder))
+}
+
 fn defragment(root: &Path, part: &str) -> Result<()> {
     let name = Env::of(File::open(root)?).filesystem.unwrap_or_default();
-    let Ok(filesystem) = Filesystem::from_str(&name, true) else {
-        bail!("fsage knows no defragmenter for {name}: use a command step");
-    };
     let folder: PathBuf = root.join(part).components().collect();
     // The defragmenters would follow a link, or enter a mount.
     DataDir::find(&Target::directory(root)?)?;
-    let operands = if filesystem.image.defragments_no_folder && folder != root {
+    let operands = if defragmenter(&name)?.1 && folder != root {
         files_in(&folder)?.iter().map(|(file, _)| folder.join(file)).collect()
     } else {
         vec![folder]
     };
     for some in operands.chunks(FILES_A_COMMAND) {
-        programs::run(filesystem.command(filesystem.image.defragmenter, &[])?.args(some))?;
+        programs::run(defragmenter(&name)?.0.args(some))?;
     }
     Ok(())
 }
@@ -157,25 +173,48 @@ pub fn archive_of(disk: &Disk<'_>) -> PathBuf {
     disk.folder.join("copy.tar")
 }
 
+fn tar(mode: &str, file: &Path, root: &Path, rest: &[&str]) -> Result<()> {
+    let mut tar = programs::command("tar")?;
+    programs::run(tar.args(["--numeric-owner", "-b", "2048", mode]).arg(file).arg("-C").arg(root).args(rest)).map(drop)
+}
+
+/// Runs `script` with the dataset as `$1`, and the file as `$2`.
+fn on_dataset(script: &str, root: &Path, file: &Path) -> Result<()> {
+    let dataset = zfs::Dataset::own(File::open(root)?).context("this is not a pool that fsage made")?;
+    programs::run(programs::from_words(programs::shell(script, true)).args(["sh", &dataset.name]).arg(file)).map(drop)
+}
+
+/// The aging's own snapshots go along. An attempt that was cut off may have left this one.
+fn send(root: &Path, file: &Path) -> Result<()> {
+    on_dataset(
+        r#"zfs destroy "$1@send" 2>/dev/null || true; zfs snapshot "$1@send"; zfs send -R "$1@send" >"$2""#,
+        root,
+        file,
+    )
+}
+
+fn receive(root: &Path, file: &Path) -> Result<()> {
+    on_dataset(r#"zfs receive -F -u "$1" <"$2"; zfs destroy "$1@send""#, root, file)
+}
+
 /// Goes through an archive, so that one device is enough. The time is that of packing and unpacking.
-fn copy_to_fresh(disk: &Disk<'_>) -> Result<f64> {
+fn remake(
+    disk: &Disk<'_>,
+    pack: impl Fn(&Path, &Path) -> Result<()> + Sync,
+    unpack: impl Fn(&Path, &Path) -> Result<()> + Sync,
+) -> Result<f64> {
     let archive = archive_of(disk);
-    let tar = |mode: &str, file: &Path, root: &Path, rest: &[&str]| {
-        let mut tar = programs::command("tar")?;
-        programs::run(tar.args(["--numeric-owner", "-b", "2048", mode]).arg(file).arg("-C").arg(root).args(rest))
-            .map(drop)
-    };
     let mut seconds = 0.0;
     // After an interruption the archive may be the only whole copy.
     if !archive.exists() {
         let draft = Draft::new(&disk.folder, 0o600).with_context(|| format!("cannot create {}", show(&archive)))?;
-        seconds += timed(disk, |root| tar("-cf", &draft.path, root, &["--exclude=./lost+found", disk.own_part()]))?;
+        seconds += timed(disk, |root| pack(root, &draft.path))?;
         draft.publish(&archive).with_context(|| format!("cannot create {}", show(&archive)))?;
     }
     disk.discard()?;
     disk.make()?;
     disk.fill_holes()?;
-    seconds += timed(disk, |root| tar("-xpf", &archive, root, &[]))?;
+    seconds += timed(disk, |root| unpack(root, &archive))?;
     fs::remove_file(archive)?;
     Ok(seconds)
 }

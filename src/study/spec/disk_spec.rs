@@ -12,7 +12,7 @@ use super::step::Step;
 use crate::base::keys::{switch, whole};
 use crate::base::text::show;
 use crate::base::units::{format_bytes, parse_nonzero_size};
-use crate::disk::filesystems::Filesystem;
+use crate::disk::filesystems::{Facts, Filesystem};
 use crate::disk::image::Recipe;
 use crate::disk::target::Target;
 use crate::result::Env;
@@ -44,6 +44,12 @@ impl DiskSpec {
         let mut text = |key: &str| keys.optional(key, |text| Ok(text.to_owned()));
         let (directory, prepare, remount, release) =
             (text("directory")?, text("prepare")?, text("remount")?, text("release")?);
+        let is_own_pool = directory.is_none()
+            && prepare.is_none()
+            && settings.text("filesystem").is_some_and(|name| Facts::named(&name.to_lowercase()).is_pooled);
+        if !is_own_pool && steps.iter().any(|step| step.kind == "send") {
+            return Err(keys.fault("filesystem", "a send step needs zfs, on a pool that the study makes"));
+        }
         if directory.is_some() || prepare.is_some() {
             if prepare.is_none() && steps.iter().any(|step| step.kind == "copy") {
                 return Err(keys.fault("directory", "a copy needs a prepare command, to make the fresh filesystem"));
@@ -71,7 +77,10 @@ impl DiskSpec {
             sparse: keys.optional("sparse", switch)?.unwrap_or(false),
         };
         if let Some(Err(error)) = spec.recipe().map(|recipe| recipe.check()) {
-            return Err(keys.fault("image_size", error.to_string().trim_start_matches("--image-size ")));
+            return Err(match error.to_string().strip_prefix("--image-size ") {
+                Some(fault) => keys.fault("image_size", fault),
+                None => keys.fault("mkfs_options", &error.to_string()),
+            });
         }
         Ok(spec)
     }

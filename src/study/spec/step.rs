@@ -18,7 +18,7 @@ pub const FIRST_STATE: &str = "fresh";
 const COMMON_KEYS: [&str; 4] = ["do", "state", "against", "when"];
 
 /// Each value of `do`, with the state that it leaves (none if it only measures) and its own keys.
-const KINDS: [(&str, Option<&str>, &[&str]); 13] = [
+const KINDS: [(&str, Option<&str>, &[&str]); 14] = [
     ("age", Some("aged"), &["args"]),
     ("twin", Some("aged"), &["source", "args"]),
     ("frag", None, &["args"]),
@@ -27,6 +27,7 @@ const KINDS: [(&str, Option<&str>, &[&str]); 13] = [
     ("simulate", None, &["allocator", "args"]),
     ("defragment", Some("defragmented"), &["passes"]),
     ("copy", Some("copied"), &[]),
+    ("send", Some("sent"), &[]),
     ("trim", Some("trimmed"), &[]),
     ("free", Some("freed"), &["share"]),
     ("command", Some("treated"), &["run"]),
@@ -84,6 +85,11 @@ pub struct Step {
 /// Whether a step of this kind makes the tree, and can be resumed.
 pub fn ages(kind: &str) -> bool {
     matches!(kind, "age" | "twin")
+}
+
+/// Whether it makes the filesystem again, and keeps the files in an archive meanwhile.
+pub fn remakes(kind: &str) -> bool {
+    matches!(kind, "copy" | "send")
 }
 
 impl Step {
@@ -231,6 +237,7 @@ fn read_action(
         }
         "defragment" => Action::Treat(Treatment::Defragment),
         "copy" => Action::Treat(Treatment::Copy),
+        "send" => Action::Treat(Treatment::Send),
         "trim" => Action::Treat(Treatment::Trim),
         "free" => {
             let seed = settings.table.keys().optional("seed", whole(0..=u64::MAX))?.unwrap_or(1);

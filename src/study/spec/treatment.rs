@@ -9,6 +9,7 @@ use crate::base::units::{format_bytes, format_percent};
 pub enum Treatment {
     Defragment,
     Copy,
+    Send,
     Trim,
     Free { share: f64, seed: u64 },
     Command { run: String },
@@ -21,6 +22,7 @@ impl Treatment {
         match self {
             Self::Defragment => "defragment".to_owned(),
             Self::Copy => "copy to a fresh filesystem".to_owned(),
+            Self::Send => "send to a fresh pool".to_owned(),
             Self::Trim => "trim".to_owned(),
             Self::Free { share, .. } => format!("free {} of the files", format_percent(*share)),
             Self::Command { run } => format!("command: {run}"),

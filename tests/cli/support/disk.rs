@@ -27,6 +27,7 @@ pub fn enter_private_namespace() {
 
 impl Disk {
     /// `filesystem` is ext4, xfs (300 MiB at least), btrfs or tmpfs, or through FUSE exfat or ntfs.
+    /// The guest also has f2fs, vfat and kernel-exfat.
     pub fn new(filesystem: &str, mebibytes: u64) -> Self {
         Self::with_options(filesystem, mebibytes, "", "defaults")
     }
@@ -48,6 +49,8 @@ impl Disk {
         let (mkfs, mounter) = match filesystem {
             "ext4" => ("mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0".to_owned(), "mount"),
             "exfat" => ("mkfs.exfat".to_owned(), "mount.exfat-fuse"),
+            "kernel-exfat" => ("mkfs.exfat".to_owned(), "mount"),
+            "vfat" => ("mkfs.vfat".to_owned(), "mount"),
             "ntfs" => ("mkntfs -F -Q".to_owned(), "ntfs-3g"),
             _ => (format!("mkfs.{filesystem} -q"), "mount"),
         };

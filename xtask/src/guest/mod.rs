@@ -45,7 +45,8 @@ impl Guest {
         fs::create_dir(job.join("bin"))?;
         // A copy, so that a build on the host cannot change it during the run.
         fs::copy(&self.fsage, job.join("bin/fsage")).with_context(|| format!("cannot copy {:?}", self.fsage))?;
-        let (mut printed, mut complained) = (File::create_new(job.join("stdout"))?, File::create_new(job.join("stderr"))?);
+        let (mut printed, mut complained) =
+            (File::create_new(job.join("stdout"))?, File::create_new(job.join("stderr"))?);
 
         // These have no name, so no ending leaves them behind.
         let disks = (0..DISKS).map(|_| tempfile::tempfile_in(&cache)).collect::<Result<Vec<File>, _>>()?;
@@ -72,10 +73,15 @@ impl Guest {
         // The emulated TSC's rate is misjudged on a busy host.
         qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=unstable clocksource=hpet"]);
         let zfs = if self.zfs { "../zfs" } else { "job/bin" };
-        for (tag, path, mode) in
-            [("host", "/", "on"), ("tools", "../tools", "on"), ("zfs", zfs, "on"), ("job", "job", "off"), ("out", "../out", "off")]
-        {
-            let share = format!("local,path={path},mount_tag={tag},security_model=none,multidevs=remap,readonly={mode}");
+        for (tag, path, mode) in [
+            ("host", "/", "on"),
+            ("tools", "../tools", "on"),
+            ("zfs", zfs, "on"),
+            ("job", "job", "off"),
+            ("out", "../out", "off"),
+        ] {
+            let share =
+                format!("local,path={path},mount_tag={tag},security_model=none,multidevs=remap,readonly={mode}");
             qemu.args(["-virtfs", &share]);
         }
         for (number, disk) in disks.iter().enumerate() {

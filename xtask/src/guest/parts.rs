@@ -69,9 +69,12 @@ struct Apt(PathBuf);
 impl Apt {
     fn command(&self, program: &str) -> Command {
         let mut apt = Command::new(program);
-        for (option, name) in
-            [("Etc::SourceList", "sources.list"), ("Etc::SourceParts", "none"), ("State::Lists", "lists"), ("Cache", "")]
-        {
+        for (option, name) in [
+            ("Etc::SourceList", "sources.list"),
+            ("Etc::SourceParts", "none"),
+            ("State::Lists", "lists"),
+            ("Cache", ""),
+        ] {
             apt.arg("-o").arg(format!("Dir::{option}={}", self.0.join(name).display()));
         }
         apt.args(["-o", "APT::Sandbox::User=root", "-o", "Debug::NoLocking=1"]).current_dir(self.0.join("archives"));
@@ -103,8 +106,8 @@ impl Apt {
         let archives = self.0.join("archives");
         run(&mut shell("rm -f ./*.deb", &archives))?;
         if !alone.is_empty() {
-    output(self.command("apt-get").arg("download").args(alone.split_whitespace()))?;
-}
+            output(self.command("apt-get").arg("download").args(alone.split_whitespace()))?;
+        }
         let install = "install --download-only --reinstall --yes --no-install-recommends";
         output(self.command("apt-get").args(install.split(' ')).args(whole.split_whitespace()))?;
         let script = r#"for deb in *.deb; do dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$1"; rm "$deb"; done"#;

@@ -1,0 +1,78 @@
+//! A mounted ZFS dataset, which only ZFS's own programs can be asked about.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::filesystems::Facts;
+use crate::sys::{mounts, programs};
+
+/// The name that an image's pool has on the disk, and that it starts with while it is imported.
+pub const IMAGE_POOL: &str = "fsage-image";
+pub const PACKAGE: &str = "zfsutils-linux";
+
+pub struct Dataset {
+    pub name: String,
+    pub mount_point: PathBuf,
+}
+
+/// Such as `zpool sync`.
+pub fn command(line: &str) -> Result<Command> {
+    let mut words = line.split(' ');
+    let mut command = programs::packaged(words.next().unwrap_or_default(), PACKAGE)?;
+    command.args(words);
+    Ok(command)
+}
+
+impl Dataset {
+    /// `None` on any other filesystem.
+    pub fn holding(file: impl AsFd) -> Option<Self> {
+        let mount = mounts::containing(file).filter(|mount| Facts::named(&mount.filesystem).is_pooled)?;
+        let name = mount.source.to_str().filter(|name| name.starts_with(char::is_alphabetic))?.to_owned();
+        Some(Self { name, mount_point: mount.point })
+    }
+
+    /// The same, if fsage made it.
+    pub fn own(file: impl AsFd) -> Option<Self> {
+        Self::holding(file).filter(|dataset| dataset.name.starts_with(IMAGE_POOL))
+    }
+
+    fn pool(&self) -> &str {
+        self.name.split(['/', '@']).next().unwrap_or_default()
+    }
+
+    fn ask_pool(&self, line: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&programs::run(command(line)?.arg(self.pool()))?).into_owned())
+    }
+
+    /// syncfs writes only the intent log. This gives all data its blocks, and frees those of deleted files.
+    pub fn commit(&self) -> Result<()> {
+        self.ask_pool("zpool sync").map(drop)
+    }
+
+    /// The disks, partitions and files that the pool is made of.
+    pub fn devices(&self) -> Result<Vec<PathBuf>> {
+        let listed = self.ask_pool("zpool list -vHPL")?;
+        let names = listed.lines().filter_map(|line| line.trim_start().split('\t').next());
+        Ok(names.filter(|name| name.starts_with('/')).map(PathBuf::from).collect())
+    }
+
+    /// zdb on the pool, or else on this dataset. It goes by the devices, since a pool need not be in the cache file.
+    pub fn zdb(&self, flags: &str, is_of_pool: bool) -> Result<Command> {
+        anyhow::ensure!(crate::sys::is_root(), "zdb needs root");
+        let mut zdb = command(&format!("zdb -e -P {flags}"))?;
+        for device in self.devices()? {
+            zdb.arg("-p").arg(device);
+        }
+        let guid: u64 = self.ask_pool("zpool get -Hp -o value guid")?.trim().parse().context("the pool has no GUID")?;
+        let below = match &self.name[self.pool().len()..] {
+            _ if is_of_pool => "",
+            "" => "/",
+            below => below,
+        };
+        zdb.arg(format!("{guid}{below}"));
+        Ok(zdb)
+    }
+}

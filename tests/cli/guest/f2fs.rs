@@ -1,0 +1,29 @@
+use super::*;
+use crate::support::{Disk, warning_codes};
+
+#[test]
+#[ignore = "needs root and QEMU"]
+fn f2fs_is_written_to_and_gives_its_layouts_and_segments() {
+    in_guest(|| {
+        let disk = Disk::with_options("f2fs", 128, "-O encrypt", "test_dummy_encryption");
+        let aged = age_with_a_kill(disk.path());
+        assert!(warning_codes(&aged).contains(&"fallocate_unsupported"));
+        fsage("verify --data").arg(disk.path()).ok();
+        tool("fallocate -l 1M").arg(disk.join("reserved")).ok();
+        let reserved = fsage("frag").arg(disk.join("reserved")).words("--format json").run().json();
+        assert_eq!(reserved["files"]["pending"], 1);
+        std::fs::remove_file(disk.join("reserved")).unwrap();
+
+        let scanned = scan_like_filefrag(disk.path());
+        assert_eq!(scanned["files"]["compressed"], 0);
+        let figure = |name: &str| -> u64 { shell(&format!("cat /sys/fs/f2fs/loop*/{name}")).trim().parse().unwrap() };
+        let by_df = nix::sys::statvfs::statvfs(disk.path()).unwrap().blocks_free() * 4096;
+        assert_eq!(scanned["free"]["bytes"], by_df + (figure("ovp_segments") << 21));
+        // The kernel leaves out the six that it is writing to, which may be empty.
+        let segments = scanned["free"]["segments"].as_u64().unwrap();
+        assert!((figure("free_segments")..=figure("free_segments") + 6).contains(&segments), "{segments}");
+        bench_and_clean(disk.path(), "");
+
+        assert_eq!(fill_and_time_an_image("f2fs", "--image-size 128M")["free"]["source"], "segment_bits");
+    });
+}

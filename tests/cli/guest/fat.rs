@@ -1,0 +1,39 @@
+use super::*;
+use crate::support::{Disk, fsage_as_nobody};
+
+fn lives_through_it_all(disk: &Disk) {
+    age_with_a_kill(disk.path());
+    fsage("verify --data").arg(disk.path()).ok();
+    scan_like_filefrag(disk.path());
+    let unprivileged = fsage_as_nobody(disk.scratch.path(), "frag").arg(disk.path()).run();
+    assert!(unprivileged.stderr.contains("FIBMAP needs root"), "{}", unprivileged.stderr);
+    assert!(bench_and_clean(disk.path(), "--odirect")["tests"][0]["fragments"][0].is_u64());
+    fsage("age --yes --profile fs-drift --churn 1x").arg(disk.path()).refused("add --set");
+}
+
+#[test]
+#[ignore = "needs root and QEMU"]
+fn vfat_is_mapped_and_its_clusters_and_largest_file_are_planned_for() {
+    in_guest(|| {
+        lives_through_it_all(&Disk::new("vfat", 64));
+        assert_eq!(
+            fill_and_time_an_image("vfat", "--image-size 64M --mkfs-options=-s64")["budget"]["block_size"],
+            32768
+        );
+        let disk = Disk::with_options("vfat", 6000, "-s 128", "defaults");
+        let trace = disk.scratch.write("large.csv", "seq,op,path,offset,length,to\n0,create,x,0,4294967296,\n");
+        fsage("replay --yes").arg(trace).arg(disk.path()).refused("this filesystem's largest is 4");
+    });
+}
+
+#[test]
+#[ignore = "needs root and QEMU"]
+fn exfat_is_mapped_and_its_clusters_are_planned_for() {
+    in_guest(|| {
+        lives_through_it_all(&Disk::new("kernel-exfat", 64));
+        assert_eq!(
+            fill_and_time_an_image("exfat", "--image-size 64M --mkfs-options=-c32K")["budget"]["block_size"],
+            32768
+        );
+    });
+}
