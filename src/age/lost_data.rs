@@ -40,7 +40,7 @@ pub fn find(model: &Model, tree: &OwnedFd, shape: DataShape, since: i64, console
         {
             return Ok(());
         }
-        let opened = open_quietly(entry.parent, entry.name, OFlag::O_NONBLOCK);
+        let opened = crate::sys::walk::past_lease(|| open_quietly(entry.parent, entry.name, OFlag::O_NONBLOCK));
         let file = File::from(opened.with_context(|| format!("cannot read {} in the tree", entry.shown()))?);
         // Pages that failed to be written stay in the cache, and would pass for the disk's.
         let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);

@@ -54,12 +54,8 @@ impl DataDir {
             Err(errno) => refuse!("cannot open {}: {}", show(&path), describe(errno)),
         };
         let open_marker = |flags: OFlag| {
-            openat(
-                &handle,
-                MARKER,
-                flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
-                Mode::from_bits_truncate(0o644),
-            )
+            let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+            crate::sys::walk::past_lease(|| openat(&handle, MARKER, flags, Mode::from_bits_truncate(0o644)))
         };
         // Listed first, since another rank may be about to add the marker.
         let is_empty = || list(&handle).is_ok_and(|entries| entries.is_empty());

@@ -21,6 +21,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pool::Pool;
 
 use crate::disk::filler::DataShape;
+use crate::disk::zfs::Dataset;
 use crate::plan::{Backend, Kind, Op, Style, path};
 use crate::result::latency::Recorder;
 pub use directories::Directories;
@@ -173,7 +174,11 @@ impl Executor {
         match errno {
             _ if op.kind.flushes() && errno != Errno::EMFILE => return Err(Failure::new(op, errno)),
             // Freed blocks may wait for a commit.
-            Errno::ENOSPC | Errno::EDQUOT => self.sync()?,
+            Errno::ENOSPC | Errno::EDQUOT => {
+                self.sync()?;
+                let root = self.pool.own_lane().directories.get(b"");
+                let _ = root.ok().and_then(Dataset::holding).map(|dataset| dataset.commit());
+            }
             Errno::EMFILE | Errno::ENFILE => self.pool.lanes().for_each(|mut lane| lane.directories.shrink()),
             _ => return Err(Failure::new(op, errno)),
         }

@@ -170,7 +170,9 @@ pub fn scan(
     }
 
     let facts = Facts::named(filesystem);
-    let mut ledger = Ledger::new(&options, facts, space.block_size, canvas, per_file);
+    // ZFS states its largest record, and the scores are of blocks.
+    let block_size = if facts.is_pooled { crate::plan::BLOCK } else { space.block_size };
+    let mut ledger = Ledger::new(&options, facts, block_size, canvas, per_file);
     ledger.lister = lister;
     let btrfs = crate::sys::btrfs::info(handle);
     let on_one_device = btrfs.is_none_or(|info| info.devices <= 1);
@@ -224,7 +226,7 @@ pub fn scan(
         directories,
         most_pinned,
         complete: has_layouts && !interrupted && ledger.coverage.unreadable.count == 0 && rows_written.is_ok(),
-        block_size: space.block_size,
+        block_size,
         fill,
         addresses: if facts.logical_addresses { "logical" } else { "physical" }.to_owned(),
         tree: has_tree.then(|| ledger.reading.tree()),

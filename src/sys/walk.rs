@@ -33,12 +33,22 @@ pub fn open_directory<P: NixPath + ?Sized>(parent: impl AsFd, name: &P) -> nix::
     open_quietly(parent, name, OFlag::O_DIRECTORY)
 }
 
+/// With O_NONBLOCK, an open fails while an NFS client is asked to give the file back.
+pub fn past_lease(mut open: impl FnMut() -> nix::Result<OwnedFd>) -> nix::Result<OwnedFd> {
+    let mut opened = Err(Errno::EAGAIN);
+    let _ = crate::base::interrupt::outwait(|| {
+        opened = open();
+        !matches!(opened, Err(Errno::EAGAIN))
+    });
+    opened
+}
+
 /// Opens a name in order to change or delete what it holds. EXDEV if something is mounted on it, or if it is a
 /// subvolume. A symlink is not followed.
 pub fn open_inside<P: NixPath + ?Sized>(parent: impl AsFd, name: &P, flags: OFlag) -> nix::Result<OwnedFd> {
     let flags = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     if !flags.contains(OFlag::O_DIRECTORY) {
-        match openat2(&parent, name, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_XDEV)) {
+        match past_lease(|| openat2(&parent, name, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_XDEV))) {
             // An older kernel, or a sandbox.
             Err(Errno::ENOSYS | Errno::EPERM) => {}
             opened => return opened,

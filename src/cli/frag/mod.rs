@@ -202,10 +202,8 @@ pub fn run(args: Args) -> Result<Exit> {
         (None, _) => {}
     }
     if scan.files.is_none() && scan.free.is_none() && !result.warnings.has(&Code::Interrupted) {
-        anyhow::bail!(
-            "this filesystem ({}) does not report layouts",
-            result.env.filesystem.as_deref().unwrap_or("unknown")
-        );
+        let cause = result.warnings.iter().find(|warning| warning.code == Code::NoFiemap);
+        anyhow::bail!("{}", cause.map_or("this filesystem does not report layouts", |warning| &warning.message));
     }
     Ok(result.warnings.exit())
 }

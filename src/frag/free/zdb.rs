@@ -18,8 +18,9 @@ pub fn read(output: &str) -> Result<(FreeSummary, Warning)> {
     Ok((free, Warning::new(Code::FreeSpaceApproximate, caveat)))
 }
 
-#[derive(Default)]
 struct Metaslab {
+    /// Unknown for the first of a vdev, until the second shows it.
+    size: Option<u64>,
     free: u64,
     /// The lower edge of each row, and its runs.
     rows: Vec<(u64, u64)>,
@@ -32,10 +33,13 @@ pub fn parse(output: &str) -> Option<FreeSummary> {
     for line in output.lines() {
         let current = metaslabs.last_mut().filter(|_| is_in_metaslab);
         match (line.split_whitespace().collect::<Vec<_>>().as_slice(), current) {
-            (["metaslab", .., "spacemap", map, "free", size], _) if is_normal => {
-                let free = parse_size(size).unwrap_or(0);
+            (["metaslab", number, "offset", offset, "spacemap", map, "free", free], earlier) if is_normal => {
+                let place = u64::from_str_radix(offset, 16).ok().zip(number.parse().ok());
+                let (size, free) =
+                    (place.and_then(|(offset, number)| offset.checked_div(number)), parse_size(free).unwrap_or(0));
+                earlier.into_iter().for_each(|earlier| earlier.size = size);
                 // One that was never used has no space map, and is a single run.
-                metaslabs.push(Metaslab { free, rows: Vec::from_iter((*map == "0").then_some((free, 1))) });
+                metaslabs.push(Metaslab { size, free, rows: Vec::from_iter((*map == "0").then_some((free, 1))) });
                 is_in_metaslab = true;
             }
             // These head totals too, which would count the metaslabs again.
@@ -55,16 +59,23 @@ pub fn parse(output: &str) -> Option<FreeSummary> {
         }
     }
     let (mut tally, mut bytes) = (FreeTally::default(), 0_u64);
-    for Metaslab { free, rows } in metaslabs {
+    // Like FRAG, the score is a mean over the metaslabs, however little of each is free.
+    let (mut scores, mut weights): (f64, f64) = (0.0, 0.0);
+    for Metaslab { size, free, rows } in metaslabs {
+        let mut own = FreeTally::default();
         // Runs are longer than their rows' edges, by as much as makes up the metaslab's free bytes.
         let least: f64 = rows.iter().map(|&(length, count)| length as f64 * count as f64).sum();
         let stretch = (free as f64 / least.max(1.0)).clamp(1.0, 1.999);
         for (length, count) in rows {
             tally.add_sizes((length as f64 * stretch) as u64, count);
+            own.add_sizes(length, count);
         }
+        let weight = size.unwrap_or(free).max(1) as f64;
+        scores += own.finish("zdb").score.unwrap_or(0.0) * weight;
+        weights += weight;
         bytes = bytes.saturating_add(free);
     }
-    let free = tally.finish("zdb");
+    let free = FreeSummary { score: (bytes > 0).then(|| scores / weights), ..tally.finish("zdb") };
     any_rows.then(|| FreeSummary { bytes, mean: bytes.checked_div(free.extents), huge_page_share: None, ..free })
 }
 
@@ -104,13 +115,16 @@ space map object 41:
         assert_eq!(caveat.code, Code::FreeSpaceApproximate);
         assert_eq!((free.bytes, free.extents), (32 * MIB, 265));
         assert_eq!((free.smallest, free.largest, free.huge_page_share), (Some(4 * KIB), Some(16 * MIB), None));
-        assert_eq!(free.score, Some((95.0 + 8.0 * 5.0 + 7.0 * 20.0) / 32.0));
+        assert_eq!(free.score, Some(((95.0 + 8.0 * 5.0) / 9.0 + 20.0 + 0.0) / 3.0));
     }
 
     #[test]
     fn output_without_a_histogram_is_unknown_and_wild_rows_are_harmless() {
         assert_eq!(parse("zdb: can't open 'tank'"), None);
         assert_eq!(parse("metaslab 0 offset 0 spacemap 37 free 483M\n 64: 1\n -1: 1"), None);
-        assert_eq!(parse("metaslab 0 spacemap 1 free 1M\n 63: 18446744073709551615\n 62: 9").unwrap().bytes, MIB);
+        assert_eq!(
+            parse("metaslab 0 offset 0 spacemap 1 free 1M\n 63: 18446744073709551615\n 62: 9").unwrap().bytes,
+            MIB
+        );
     }
 }

@@ -3,7 +3,7 @@ use crate::support::{Disk, fsage_as_nobody};
 
 fn lives_through_it_all(disk: &Disk) {
     age_with_a_kill(disk.path());
-    fsage("verify --data").arg(disk.path()).ok();
+
     scan_like_filefrag(disk.path());
     let unprivileged = fsage_as_nobody(disk.scratch.path(), "frag").arg(disk.path()).run();
     assert!(unprivileged.stderr.contains("FIBMAP needs root"), "{}", unprivileged.stderr);

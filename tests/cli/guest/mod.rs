@@ -33,11 +33,15 @@ fn shell(script: &str) -> String {
     tool("sh -ec").arg(script).ok().stdout
 }
 
+fn entries_below(folder: &Path) -> usize {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| 1 + entries_below(&entry.path())).sum()
+}
+
 /// Ages `place` with a kill on the way, and checks the tree. Returns the result.
 fn age_with_a_kill(place: &Path) -> Value {
     let mut child = fsage(SMALL_RUN).arg(place).spawn();
     let tree = place.join("fsage-data/tree");
-    wait_until("the run is under way", || tree.read_dir().is_ok_and(|names| names.count() > 1));
+    wait_until("the run is under way", || entries_below(&tree) > 40);
     child.kill().unwrap();
     assert_eq!(child.wait().unwrap().code(), None);
     let resumed = fsage("age --resume").arg(place).json();

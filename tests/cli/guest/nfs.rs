@@ -17,7 +17,7 @@ const EXPORT: &str = "
 fn shards_age_one_export_through_two_mounts() {
     in_guest(|| {
         shell(EXPORT);
-        let one = Path::new("one");
+        let one = &std::path::absolute("one").unwrap();
         age_with_a_kill(one);
         let scanned = fsage("frag one --format json").run().json();
         assert!(scanned["files"].is_null() && warning_codes(&scanned).contains(&"no_fiemap"));

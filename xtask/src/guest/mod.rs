@@ -31,6 +31,13 @@ pub fn out_folder() -> PathBuf {
     crate::target_dir().join("guest/out")
 }
 
+/// On x86, a BogoMIPS is half a million ticks a second.
+fn tsc_kilohertz() -> Option<u64> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let (_, figure) = cpuinfo.lines().find(|line| line.starts_with("bogomips"))?.split_once(':')?;
+    Some((figure.trim().parse::<f64>().ok()? * 500.0) as u64)
+}
+
 impl Guest {
     /// Runs `words` as root, passes on what they print, and returns their exit code.
     pub fn run(&self, words: &[OsString], stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<u8> {
@@ -70,8 +77,10 @@ impl Guest {
         let mut qemu = Command::new("setpriv");
         qemu.args("--pdeathsig KILL qemu-system-x86_64 -accel tcg -m 2G -nic none -nodefaults".split(' '));
         qemu.args("-display none -no-reboot -serial file:console -initrd ../initramfs -kernel ../vmlinuz".split(' '));
-        // The emulated TSC's rate is misjudged on a busy host.
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=unstable clocksource=hpet"]);
+        // The guest has the host's TSC, whose rate it would misjudge on a busy host.
+        let clock =
+            tsc_kilohertz().map_or("tsc=unstable".to_owned(), |rate| format!("tsc=reliable tsc_early_khz={rate}"));
+        qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 {clock}")]);
         let zfs = if self.zfs { "../zfs" } else { "job/bin" };
         for (tag, path, mode) in [
             ("host", "/", "on"),
