@@ -86,12 +86,8 @@ impl Agreement {
     /// The published agreement, if any. Refuses one made on other terms.
     pub fn find(data: &DataDir, terms: &Terms) -> Result<Option<Self>> {
         let name = show(data.path.join(AGREEMENT));
-        let file = match openat(
-            data,
-            AGREEMENT,
-            OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        ) {
+        let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let file = match crate::sys::walk::past_lease(|| openat(data, AGREEMENT, flags, Mode::empty())) {
             Err(Errno::ENOENT) => return Ok(None),
             opened => File::from(opened.with_context(|| format!("cannot open {name}"))?),
         };

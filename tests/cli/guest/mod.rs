@@ -67,7 +67,7 @@ fn write_in_turns(place: &Path) {
 /// The result, and the fragments of each file that has a layout.
 fn scan(place: &Path) -> (Value, BTreeMap<String, u64>) {
     let scratch = Scratch::new();
-    let result = fsage("frag --per-file").arg(scratch.join("files.csv")).arg(place).json();
+    let result = fsage("frag --per-file").arg(scratch.join("files.csv")).arg(".").inside(place).json();
     let rows = csv::Reader::from_path(scratch.join("files.csv")).unwrap().into_records().map(Result::unwrap);
     (result, rows.filter_map(|row| Some((row[0].to_owned(), row[4].parse().ok()?))).collect())
 }

@@ -47,8 +47,8 @@ fn a_plain_pool_is_aged_scanned_and_not_taken_for_its_cache() {
         write_in_turns(&pool);
         let (scanned, fragments) = scan(&pool);
         assert_eq!(scanned["source"], "zdb");
-        assert!(fragments["one"] > 1);
-        assert_eq!(fragments["one"], fragments_by_zdb("tank/one"));
+        assert!(fragments["./one"] > 1);
+        assert_eq!(fragments["./one"], fragments_by_zdb("tank/one"));
         assert_eq!(fsage("frag --no-free tank/two").json()["files"]["fragments"], fragments_by_zdb("tank/two"));
         assert_free_space_is_the_pools(&scanned);
 
