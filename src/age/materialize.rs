@@ -97,7 +97,7 @@ fn unwritten_ranges(file: &OwnedFd, reader: &mut ExtentReader) -> nix::Result<Ve
     let size = fstat(file)?.st_size as u64;
     let mut ranges: Vec<Range<u64>> = Vec::new();
     let listed = reader.read(file, true, |extent| {
-        if extent.has(Extent::UNWRITTEN) && extent.logical < size {
+        if extent.has(Extent::UNWRITTEN | Extent::MERGED) && extent.logical < size {
             ranges.push(extent.logical..size.min(extent.logical + extent.length));
         }
     });

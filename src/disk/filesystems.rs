@@ -22,6 +22,8 @@ pub struct Facts {
     /// What df counts for a file beyond its blocks, and for a directory (`None` for a block). Measured over 20,000
     /// small files.
     pub overheads: Option<(u64, Option<u64>)>,
+    /// fallocate writes out zeros, and so saves nothing.
+    pub writes_zeros: bool,
     /// Small files lie in a block that each file has anyway.
     pub inlines_files: bool,
     /// Known to answer neither FIEMAP nor FIBMAP.
@@ -152,6 +154,7 @@ const PLAIN_IMAGE: ImageFacts = ImageFacts {
 const UNKNOWN: Facts = Facts {
     names: &[],
     overheads: None,
+    writes_zeros: false,
     inlines_files: false,
     lacks_layouts: false,
     free_space: None,
@@ -311,7 +314,7 @@ static KNOWN: &[Facts] = &[
             smallest: 128 * MIB,
             // The first two pairs of the label are the pool's version and its name.
             magic: (0x4014, b"\0\0\0\x07version"),
-            own_mark: (0x404c, zfs::IMAGE_POOL.as_bytes()),
+            own_mark: (0x4048, b"\0\0\0\x0bfsage-image"),
             mkfs: "zpool create -f -o cachefile=none -O mountpoint=legacy",
             ..PLAIN_IMAGE
         }),
@@ -319,6 +322,7 @@ static KNOWN: &[Facts] = &[
     },
     Facts {
         names: &["vfat"],
+        writes_zeros: true,
         states_unit: true,
         lacks_xattrs: true,
         image: Some(ImageFacts {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::filesystems::Facts;
 use crate::sys::{mounts, programs};
 
-/// The name that an image's pool has on the disk, and that it starts with while it is imported.
+/// The name that an image's pool has on the disk, and with its loop device's after it while it is imported.
 pub const IMAGE_POOL: &str = "fsage-image";
 pub const PACKAGE: &str = "zfsutils-linux";
 
@@ -36,7 +36,8 @@ impl Dataset {
 
     /// The same, if fsage made it.
     pub fn own(file: impl AsFd) -> Option<Self> {
-        Self::holding(file).filter(|dataset| dataset.name.starts_with(IMAGE_POOL))
+        let is_own = |name: &str| name.strip_prefix(IMAGE_POOL)?.strip_prefix("-loop")?.parse::<u32>().ok();
+        Self::holding(file).filter(|dataset| is_own(&dataset.name).is_some())
     }
 
     fn pool(&self) -> &str {

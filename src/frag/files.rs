@@ -47,8 +47,9 @@ pub struct FileSummary {
     /// Compressed files whose fragments are only a lower bound.
     pub bounded: u64,
     /// What each file has in extents that another file or a snapshot has too, and in the rest.
-    pub shared_bytes: u64,
-    pub exclusive_bytes: u64,
+    /// Both are `None` on ZFS.
+    pub shared_bytes: Option<u64>,
+    pub exclusive_bytes: Option<u64>,
     /// Each extent once, whole, and as it is stored.
     pub disk_bytes: Option<u64>,
     /// The part of those that none of the files reaches.
@@ -129,9 +130,10 @@ impl FileTally {
             max_bytes: CLASS_LIMITS.get(index).copied(),
             ..SizeClass::default()
         };
+        let none_yet = (!facts.is_pooled).then_some(0);
         Self {
             block_size,
-            summary: FileSummary::default(),
+            summary: FileSummary { shared_bytes: none_yet, exclusive_bytes: none_yet, ..FileSummary::default() },
             by_fragments: BTreeMap::new(),
             fragment_sizes: SizeHistogram::default(),
             classes: std::array::from_fn(|index| (class(index), Steps::default())),
@@ -166,8 +168,8 @@ impl FileTally {
         layout.fragment_sizes().for_each(|length| self.fragment_sizes.add(length, 1));
         self.summary.unwritten += u64::from(layout.unwritten);
         self.summary.shared += u64::from(layout.shared > 0);
-        self.summary.shared_bytes = self.summary.shared_bytes.saturating_add(layout.shared);
-        self.summary.exclusive_bytes = self.summary.exclusive_bytes.saturating_add(layout.exclusive);
+        self.summary.shared_bytes = self.summary.shared_bytes.map(|sum| sum.saturating_add(layout.shared));
+        self.summary.exclusive_bytes = self.summary.exclusive_bytes.map(|sum| sum.saturating_add(layout.exclusive));
         if fragments > 1 {
             self.summary.fragmented_bytes = self.summary.fragmented_bytes.saturating_add(bytes);
             // e4defrag allows a file one extent for each flex group that it fills: 16 groups of one bitmap block.

@@ -88,7 +88,7 @@ pub struct Layout {
     /// The runs, parted at holes. Empty unless the state is `Mapped`.
     pub extents: SmallVec<[Stretch; 1]>,
     /// `None` unless Btrfs's trees were read.
-    pub stored: Option<SmallVec<[Stored; 1]>>,
+    pub stored: Option<Vec<Stored>>,
 }
 
 /// Makes a layout of a file's records, which it takes in order.

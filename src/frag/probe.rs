@@ -105,6 +105,7 @@ impl Prober {
         let place = |(file, index): (&Question, usize)| (batch.directories[file.directory].device, file.inode, index);
         let mut order: Vec<(u64, u64, usize)> = batch.files.iter().zip(0..).map(place).collect();
         order.sort_unstable();
+        batch.answers.reserve_exact(order.len());
         for on_device in order.chunk_by(|one, next| one.0 == next.0) {
             let (device, _, first) = on_device[0];
             let (bulk, inodes): (_, Vec<u64>) =
@@ -123,9 +124,10 @@ impl Prober {
                     Some(Known::Layout(inode, layout)) if !is_opened => Ok(Answer::File(inode, layout)),
                     known => self.ask(&batch.directories[file.directory], batch.name_of(file), file.inode, known),
                 };
-                batch.files[index].answer = answer.unwrap_or_else(|errno| {
+                batch.files[index].answer = Some(batch.answers.len());
+                batch.answers.push(answer.unwrap_or_else(|errno| {
                     if errno == Errno::EINTR { Answer::Interrupted } else { Answer::Failed(errno) }
-                });
+                }));
             }
         }
     }
@@ -142,7 +144,8 @@ struct Question {
     directory: usize,
     name: std::ops::Range<usize>,
     inode: u64,
-    answer: Answer,
+    /// Its place among the answers, unless the scan was interrupted first.
+    answer: Option<usize>,
 }
 
 /// Files that follow each other in directory order.
@@ -151,6 +154,8 @@ pub struct Batch {
     directories: Vec<Directory>,
     names: Vec<u8>,
     files: Vec<Question>,
+    /// In the order that they were found, so that each is written once.
+    answers: Vec<Answer>,
 }
 
 impl Batch {
@@ -172,7 +177,7 @@ impl Batch {
         let start = self.names.len();
         self.names.extend_from_slice(name.to_bytes_with_nul());
         let (directory, name) = (self.directories.len() - 1, start..self.names.len());
-        self.files.push(Question { directory, name, inode, answer: Answer::Interrupted });
+        self.files.push(Question { directory, name, inode, answer: None });
     }
 
     fn name_of(&self, file: &Question) -> &CStr {
@@ -184,7 +189,7 @@ impl Batch {
         let path = |file: &Question| {
             [&self.directories[file.directory].shown[..], &self.names[file.name.start..file.name.end - 1]]
         };
-        self.files.iter().map(move |file| (path(file), &file.answer))
+        self.files.iter().filter_map(move |file| Some((path(file), &self.answers[file.answer?])))
     }
 }
 

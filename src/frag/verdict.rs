@@ -16,9 +16,10 @@ pub fn about_directories(directories: &DirectorySummary) -> Option<String> {
     Some(format!("The directory {} is in {} pieces.", printable(worst), format_count(directories.max_fragments)))
 }
 
-/// `None` where fsage knows no defragmenter, or there is nothing to judge.
+/// `None` where fsage does not know the filesystem, or there is nothing to judge.
 pub fn advice(files: &FileSummary, free: Option<&FreeSummary>, facts: &Facts) -> Option<String> {
-    let (defragmenter, fragmented) = (facts.image.as_ref()?.defragmenter?, files.fragmented_data()?);
+    let (defragmenter, fragmented) =
+        (facts.image.as_ref()?.defragmenter.unwrap_or("Copying the files anew"), files.fragmented_data()?);
     // Btrfs can take more chunks.
     let score =
         free.filter(|free| free.unallocated_bytes.is_none_or(|bytes| bytes <= free.bytes)).and_then(|free| free.score);
@@ -37,8 +38,10 @@ pub fn advice(files: &FileSummary, free: Option<&FreeSummary>, facts: &Facts) ->
     } else {
         "Defragmenting would gain little".to_owned()
     };
-    if files.shared_bytes > 0 {
-        text += &format!(", and would unshare up to {} of snapshots and reflinks", format_bytes(files.shared_bytes));
+    match files.shared_bytes {
+        Some(0) => {}
+        Some(bytes) => text += &format!(", and would unshare up to {} of snapshots and reflinks", format_bytes(bytes)),
+        None => text += ", and would unshare any snapshots",
     }
     if score >= Some(BROKEN_UP) {
         text += ". Defragmenting does nothing for free space: deleting files would help, and copying them to a new filesystem most";

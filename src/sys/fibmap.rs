@@ -1,4 +1,5 @@
-//! FIBMAP: a file's blocks one at a time, on filesystems that have no FIEMAP. It needs root.
+//! FIBMAP: a file's blocks one at a time, on filesystems that have no FIEMAP. It needs root, and fails with ERANGE
+//! for a block whose number passes 31 bits.
 
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -22,7 +23,7 @@ pub fn read(file: impl AsFd, range: Range<u64>, mut visit: impl FnMut(&Extent)) 
     };
     let stat = fstat(&file)?;
     // The kernel answers both itself, but FUSE with no device under it calls every block a hole.
-    if major(stat.st_dev) == 0 || ask(FIBMAP, 0).is_err() {
+    if major(stat.st_dev) == 0 || ask(FIBMAP, 0).is_err_and(|errno| errno != Errno::ERANGE) {
         return Err(Errno::EOPNOTSUPP);
     }
     let (block, size, taken) = (ask(FIGETBSZ, 0)?.max(1), stat.st_size as u64, stat.st_blocks as u64 * 512);
@@ -39,7 +40,7 @@ pub fn read(file: impl AsFd, range: Range<u64>, mut visit: impl FnMut(&Extent)) 
             Some(run) if [run.logical, run.physical].map(|at| at + run.length) == [offset, address] => {
                 run.length += step;
             }
-            _ => open.replace(Extent::new(offset, address, step, 0)).iter().for_each(&mut visit),
+            _ => open.replace(Extent::new(offset, address, step, Extent::MERGED)).iter().for_each(&mut visit),
         }
     }
     match open {

@@ -35,6 +35,8 @@ impl Extent {
     const ENCRYPTED: u32 = 0x80;
     pub const INLINE: u32 = 0x200;
     pub const UNWRITTEN: u32 = 0x800;
+    /// Put together from single blocks, which cannot be told to be unwritten.
+    pub const MERGED: u32 = 0x1000;
     pub const SHARED: u32 = 0x2000;
 
     pub fn new(logical: u64, physical: u64, length: u64, flags: u32) -> Self {

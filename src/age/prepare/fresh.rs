@@ -216,6 +216,8 @@ pub fn prepare(request: &Request, mut draft: Draft, target: &Target, console: &d
         let abilities = Abilities::of(data)?;
         let reflinks = draft.workload.shares_blocks().then(|| Reflinks::of(data)).transpose()?;
         safety::check_abilities(&*draft.workload, &preview, &abilities, reflinks)?;
+        let writes_anyway = Facts::of(data).writes_zeros && request.backend.is_none();
+        let abilities = Abilities { fallocates: abilities.fallocates && !writes_anyway, ..abilities };
         let is_allocation_idle = !abilities.fallocates || reflinks == Some(Reflinks::Written);
         if job.options.backend == Backend::Fallocate && is_allocation_idle {
             let message = fall_back_to_writes(request, &preview, &abilities, console)?;

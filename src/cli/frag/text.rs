@@ -172,7 +172,7 @@ fn on_disk(files: &FileSummary) -> String {
     if files.algorithms.is_empty() && files.shared == 0 {
         return String::new();
     }
-    let [shared, exclusive] = [files.shared_bytes, files.exclusive_bytes].map(format_bytes);
+    let [shared, exclusive] = [files.shared_bytes, files.exclusive_bytes].map(|bytes| or_unknown(bytes, format_bytes));
     let doubt = if files.shared > 0 { ", though a snapshot or a file outside the scan may" } else { "" };
     let pinned = files.pinned_bytes.filter(|&bytes| bytes > 0);
     let mut rows = vec![

@@ -85,6 +85,13 @@ impl Device {
             );
         }
         Recipe { size: self.size, ..recipe.clone() }.check()?;
+        // zpool and the other makers leave each other's signatures in place.
+        if super::identify(&self.file)
+            .is_some_and(|old| old.filesystem.facts.is_pooled != recipe.filesystem.facts.is_pooled)
+        {
+            recipe.filesystem.command(recipe.filesystem.image.mkfs, &[]).and(recipe.filesystem.check_mountable())?;
+            self.zero(MIB, &crate::base::console::Silent)?;
+        }
         // mkfs makes its own exclusive claim.
         drop(self.file);
         recipe.format(&self.path)

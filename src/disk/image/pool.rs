@@ -24,12 +24,15 @@ const KEEPER: &str = r#"
     echo ready
     read -r _
     for _ in $(seq 300); do "$1" export "$0" 2>/dev/null && exit; sleep 0.1; done
-    "$1" export "$0""#;
+    "$1" export "$0" && exit
+    exec <&- >&- 2>&-
+    while "$1" list "$0" >/dev/null && ! "$1" export "$0"; do sleep 5; done"#;
 
 pub struct Pool {
     pub name: String,
     socket: UnixStream,
     keeper: Child,
+    is_released: bool,
 }
 
 fn name_on(device: &LoopDevice) -> String {
@@ -76,7 +79,7 @@ impl Pool {
             .process_group(0)
             .spawn()
             .context("cannot run zpool")?;
-        let (pool, mut complaint) = (Self { name, socket, keeper }, Vec::new());
+        let (pool, mut complaint) = (Self { name, socket, keeper, is_released: false }, Vec::new());
         for line in BufReader::new(pool.socket.try_clone()?).lines() {
             match line? {
                 line if line == "ready" => return Ok(pool),
@@ -87,11 +90,15 @@ impl Pool {
         bail!("zpool failed: {}", complaint.join("; "))
     }
 
+    /// If something keeps the pool busy, the shell goes on trying by itself.
     pub fn export(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_released, true) {
+            return Ok(());
+        }
         let mut complaint = String::new();
         let _ = (self.socket.shutdown(std::net::Shutdown::Write), self.socket.read_to_string(&mut complaint));
-        ensure!(self.keeper.wait()?.success(), "cannot export the pool {}: {}", self.name, complaint.trim());
-        Ok(())
+        ensure!(complaint.is_empty(), "the pool {} will be exported once it can be: {}", self.name, complaint.trim());
+        Ok(self.keeper.wait().map(drop)?)
     }
 }
 

@@ -57,7 +57,7 @@ impl Reference {
 
 /// `shared` holds the bytes of the file that FIEMAP calls so.
 pub fn layout_of(inode: &Inode, references: Vec<Reference>, shared: &RangeSet<u64>) -> Layout {
-    let (mut builder, mut all) = (Builder::new(inode), smallvec::SmallVec::new());
+    let (mut builder, mut all) = (Builder::new(inode), Vec::new());
     for Reference { offset, mut stored, .. } in references {
         let is_compressed = ![Storage::None, Storage::Prealloc].contains(&stored.storage);
         stored.is_shared = shared.contains(&offset);

@@ -83,7 +83,7 @@ impl Bulk {
             |number: u64, size: u64, links: u64| Inode::regular((device, number), size, links, self.block_size);
         match &self.source {
             Source::Btrfs(trees) => trees.ask(near, inodes, inode_of),
-            Source::Xfs(map) => inodes.iter().map(|&number| map.ask(number, inode_of)).collect(),
+            Source::Xfs(map) => map.ask(inodes, inode_of),
             // zdb cannot read the sizes of an encrypted dataset, so each file is opened.
             Source::Zfs(_) => Vec::new(),
         }

@@ -30,6 +30,12 @@ pub struct ReverseMap {
     extents: Vec<Owned>,
 }
 
+/// Skips the items that come before, which are usually few.
+fn past<T>(sorted: &[T], is_before: impl Fn(&T) -> bool) -> &[T] {
+    let near = sorted.iter().take(8).position(|item| !is_before(item));
+    &sorted[near.unwrap_or_else(|| sorted.partition_point(is_before))..]
+}
+
 impl ReverseMap {
     pub fn read(handle: &File) -> Option<Self> {
         let (space, device) = (
@@ -60,9 +66,19 @@ impl ReverseMap {
         Some(Self { block_size, files, extents })
     }
 
-    pub fn ask(&self, number: u64, inode_of: impl Fn(u64, u64, u64) -> Inode) -> Option<Known> {
-        let stat = self.files[self.files.binary_search_by_key(&number, |stat| stat.inode).ok()?];
-        let later = &self.extents[self.extents.partition_point(|extent| extent.inode < number)..];
+    /// `numbers` are in order, so each search starts where the last one ended.
+    pub fn ask(&self, numbers: &[u64], inode_of: impl Fn(u64, u64, u64) -> Inode) -> Vec<Option<Known>> {
+        let (mut files, mut extents) = (&self.files[..], &self.extents[..]);
+        let answer = |&number: &u64| {
+            files = past(files, |stat| stat.inode < number);
+            extents = past(extents, |extent| extent.inode < number);
+            self.known(files.first().filter(|stat| stat.inode == number)?, extents, &inode_of)
+        };
+        numbers.iter().map(answer).collect()
+    }
+
+    fn known(&self, stat: &xfs::Stat, later: &[Owned], inode_of: impl Fn(u64, u64, u64) -> Inode) -> Option<Known> {
+        let number = stat.inode;
         let extents = later.iter().take_while(|extent| extent.inode == number);
         let inode = inode_of(number, stat.size, stat.links.into());
         let (mut builder, mut blocks) = (Builder::new(&inode), 0);

@@ -15,6 +15,8 @@ pub struct Objects {
     layouts: HashMap<u64, Layout>,
     current: Option<(u64, Builder)>,
     is_after_heading: bool,
+    /// Some of the current file's data lies in block pointers.
+    has_embedded: bool,
 }
 
 impl Objects {
@@ -34,9 +36,7 @@ impl Objects {
                 let builder = Builder::new(&Inode::regular((0, 0), u64::MAX, 1, 1));
                 self.current = number.parse().ok().map(|number| (number, builder));
             }
-            ([_, "L0", "EMBEDDED", ..] | [_, "EMBEDDED", ..], Some((_, builder))) => {
-                builder.add(&Extent::new(0, 0, 1, Extent::INLINE), None)
-            }
+            ([_, "L0", "EMBEDDED", ..], _) => self.has_embedded = true,
             ([offset, "L0", address, sizes, ..], Some((_, builder))) => {
                 if let Some((record, stored)) = block(offset, address, sizes) {
                     builder.add(&record, Some(stored));
@@ -47,7 +47,12 @@ impl Objects {
     }
 
     fn close(&mut self) {
-        self.layouts.extend(self.current.take().map(|(number, builder)| (number, builder.layout)));
+        let has_embedded = std::mem::take(&mut self.has_embedded);
+        let Some((number, Builder { mut layout, .. })) = self.current.take() else { return };
+        if has_embedded && layout.state == State::Empty {
+            layout.state = State::Inline;
+        }
+        self.layouts.insert(number, layout);
     }
 
     pub fn finished(mut self) -> Self {

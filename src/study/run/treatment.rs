@@ -110,7 +110,8 @@ impl Treatment {
 }
 
 fn sync(root: &Path) -> Result<()> {
-    nix::unistd::syncfs(File::open(root)?).context("cannot sync the filesystem")
+    nix::unistd::syncfs(File::open(root)?).context("cannot sync the filesystem")?;
+    zfs::Dataset::holding(File::open(root)?).map_or(Ok(()), |dataset| dataset.commit())
 }
 
 fn seconds_of(root: &Path, work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -178,23 +179,24 @@ fn tar(mode: &str, file: &Path, root: &Path, rest: &[&str]) -> Result<()> {
     programs::run(tar.args(["--numeric-owner", "-b", "2048", mode]).arg(file).arg("-C").arg(root).args(rest)).map(drop)
 }
 
-/// Runs `script` with the dataset as `$1`, and the file as `$2`.
-fn on_dataset(script: &str, root: &Path, file: &Path) -> Result<()> {
+/// Runs `zfs WORDS` with the dataset as `$1`, and the file as `$2`. The shell gives way, so that signals reach zfs.
+fn zfs_on(root: &Path, file: &Path, words: &str) -> Result<()> {
     let dataset = zfs::Dataset::own(File::open(root)?).context("this is not a pool that fsage made")?;
-    programs::run(programs::from_words(programs::shell(script, true)).args(["sh", &dataset.name]).arg(file)).map(drop)
+    let mut zfs = programs::from_words(programs::shell(&format!("exec zfs {words}"), true));
+    programs::run(zfs.args(["sh", &dataset.name]).arg(file)).map(drop)
 }
 
-/// The aging's own snapshots go along. An attempt that was cut off may have left this one.
+/// The aging's own snapshots go along.
 fn send(root: &Path, file: &Path) -> Result<()> {
-    on_dataset(
-        r#"zfs destroy "$1@send" 2>/dev/null || true; zfs snapshot "$1@send"; zfs send -R "$1@send" >"$2""#,
-        root,
-        file,
-    )
+    // An attempt that was cut off may have left it.
+    let _ = zfs_on(root, file, r#"destroy "$1@send""#);
+    zfs_on(root, file, r#"snapshot "$1@send""#)?;
+    zfs_on(root, file, r#"send -R "$1@send" >"$2""#)
 }
 
 fn receive(root: &Path, file: &Path) -> Result<()> {
-    on_dataset(r#"zfs receive -F -u "$1" <"$2"; zfs destroy "$1@send""#, root, file)
+    zfs_on(root, file, r#"receive -F -u "$1" <"$2""#)?;
+    zfs_on(root, file, r#"destroy "$1@send""#)
 }
 
 /// Goes through an archive, so that one device is enough. The time is that of packing and unpacking.

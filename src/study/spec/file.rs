@@ -28,7 +28,8 @@ pub const BUILT_IN: &[(&str, &str)] = embed![
     "defrag-passes",
     "streams",
     "compression",
-    "copy-on-write"
+    "copy-on-write",
+    "send"
 ];
 
 pub struct Source {

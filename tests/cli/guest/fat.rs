@@ -3,6 +3,7 @@ use crate::support::{Disk, fsage_as_nobody};
 
 fn lives_through_it_all(disk: &Disk) {
     age_with_a_kill(disk.path());
+    fsage("verify --data").arg(disk.path()).ok();
 
     scan_like_filefrag(disk.path());
     let unprivileged = fsage_as_nobody(disk.scratch.path(), "frag").arg(disk.path()).run();
@@ -21,6 +22,9 @@ fn vfat_is_mapped_and_its_clusters_and_largest_file_are_planned_for() {
             32768
         );
         let disk = Disk::with_options("vfat", 6000, "-s 128", "defaults");
+        fsage("age --yes --backend fallocate --capacity 4M --churn 1x --materialize").arg(disk.path()).ok();
+        fsage("verify --data").arg(disk.path()).ok();
+        fsage("clean").arg(disk.path()).ok();
         let trace = disk.scratch.write("large.csv", "seq,op,path,offset,length,to\n0,create,x,0,4294967296,\n");
         fsage("replay --yes").arg(trace).arg(disk.path()).refused("this filesystem's largest is 4");
     });

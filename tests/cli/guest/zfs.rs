@@ -96,6 +96,10 @@ fn an_image_keeps_its_snapshots_through_a_send_and_nothing_stays_imported() {
         child.kill().unwrap();
         child.wait().unwrap();
         fsage("clean --image").arg(image.trim()).ok();
+        shell("truncate -s 200M device; ln -s $(losetup --find --show device) /dev/spare");
+        for filesystem in ["vfat", "zfs", "f2fs"] {
+            fsage("image create --erase-device /dev/spare --fs").arg(filesystem).ok();
+        }
         assert_eq!(snapshots(), "");
         assert_eq!(shell("zpool list -H"), "");
     });
