@@ -179,24 +179,29 @@ fn tar(mode: &str, file: &Path, root: &Path, rest: &[&str]) -> Result<()> {
     programs::run(tar.args(["--numeric-owner", "-b", "2048", mode]).arg(file).arg("-C").arg(root).args(rest)).map(drop)
 }
 
-/// Runs `zfs WORDS` with the dataset as `$1`, and the file as `$2`. The shell gives way, so that signals reach zfs.
-fn zfs_on(root: &Path, file: &Path, words: &str) -> Result<()> {
+/// Gives a way to run `zfs WORDS` with the dataset as `$1`, and the file as `$2`. It lasts if a command unmounts `root`.
+fn zfs_on(root: &Path, file: &Path) -> Result<impl Fn(&str) -> Result<()>> {
     let dataset = zfs::Dataset::own(File::open(root)?).context("this is not a pool that fsage made")?;
-    let mut zfs = programs::from_words(programs::shell(&format!("exec zfs {words}"), true));
-    programs::run(zfs.args(["sh", &dataset.name]).arg(file)).map(drop)
+    Ok(move |words: &str| {
+        // The shell gives way, so that signals reach zfs.
+        let mut zfs = programs::from_words(programs::shell(&format!("exec zfs {words}"), true));
+        programs::run(zfs.args(["sh", &dataset.name]).arg(file)).map(drop)
+    })
 }
 
 /// The aging's own snapshots go along.
 fn send(root: &Path, file: &Path) -> Result<()> {
+    let zfs = zfs_on(root, file)?;
     // An attempt that was cut off may have left it.
-    let _ = zfs_on(root, file, r#"destroy "$1@send""#);
-    zfs_on(root, file, r#"snapshot "$1@send""#)?;
-    zfs_on(root, file, r#"send -R "$1@send" >"$2""#)
+    let _ = zfs(r#"destroy "$1@send""#);
+    zfs(r#"snapshot "$1@send""#)?;
+    zfs(r#"send -R "$1@send" >"$2""#)
 }
 
 fn receive(root: &Path, file: &Path) -> Result<()> {
-    zfs_on(root, file, r#"receive -F -u "$1" <"$2""#)?;
-    zfs_on(root, file, r#"destroy "$1@send""#)
+    let zfs = zfs_on(root, file)?;
+    zfs(r#"receive -F -u "$1" <"$2""#)?;
+    zfs(r#"destroy "$1@send""#)
 }
 
 /// Goes through an archive, so that one device is enough. The time is that of packing and unpacking.
