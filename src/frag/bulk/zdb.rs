@@ -75,3 +75,23 @@ fn block(offset: &str, address: &str, sizes: &str) -> Option<(Extent, u64)> {
     let flags = if logical == physical { 0 } else { Extent::ENCODED };
     Some((Extent::new(hex(offset)?, address, hex(logical)?, flags), hex(allocated).filter(|&bytes| bytes > 0)?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// OpenZFS 2.1.11 with lz4 and records of 16 KiB.
+    #[test]
+    fn a_recorded_dataset_counted_by_hand() {
+        let mut objects = Objects::default();
+        include_str!("../../../tests/fixtures/zdb-objects.txt").lines().for_each(|line| objects.take_line(line));
+        let objects = objects.finished();
+        let of = |inode| (objects.layout(inode).state, objects.layout(inode).fragment_sizes().collect::<Vec<_>>());
+        assert_eq!(of(2), (State::Mapped, vec![32768; 3]));
+        assert_eq!(of(4), (State::Inline, vec![]));
+        // Its middle record lies in the block pointer.
+        assert_eq!(of(5), (State::Mapped, vec![32768]));
+        assert_eq!(objects.layout(6).extents[0].offset, 32768);
+        assert_eq!(of(7), (State::Pending, vec![]));
+    }
+}

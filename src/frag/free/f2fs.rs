@@ -48,6 +48,13 @@ pub fn parse(rows: impl BufRead, first_block: u32, mut free: impl FnMut(u64, u64
 #[cfg(test)]
 mod tests {
     #[test]
+    fn recorded_segments_have_what_df_showed_and_the_sixteen_that_it_hides() {
+        let (rows, mut blocks) = (include_bytes!("../../../tests/fixtures/segment-bits.txt"), 0);
+        assert_eq!(super::parse(&rows[..], 4096, |_, _| blocks += 1), Some((64 << 20, 18)));
+        assert_eq!(blocks, 2812 + 16 * 512);
+    }
+
+    #[test]
     fn segments_by_hand() {
         let rows = "format: segment_type|valid_blocks|bitmaps\n0   1|14 | 7f fe\n1   0|0  | 00 00| 5a\n";
         let mut blocks = Vec::new();

@@ -119,6 +119,12 @@ space map object 41:
     }
 
     #[test]
+    fn a_recorded_pool_with_a_log_device_agrees_with_zpool_list() {
+        let free = parse(include_str!("../../../tests/fixtures/zdb-metaslabs.txt")).unwrap();
+        assert!((free.bytes as f64 / 105_066_496.0 - 1.0).abs() < 0.01 && (free.score.unwrap() - 23.0).abs() < 1.0);
+    }
+
+    #[test]
     fn output_without_a_histogram_is_unknown_and_wild_rows_are_harmless() {
         assert_eq!(parse("zdb: can't open 'tank'"), None);
         assert_eq!(parse("metaslab 0 offset 0 spacemap 37 free 483M\n 64: 1\n -1: 1"), None);
