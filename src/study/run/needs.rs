@@ -27,8 +27,8 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
     for case in &plan.cases {
         let filesystem = case.disk.recipe().map(|recipe| recipe.filesystem);
         if let Some(filesystem) = filesystem {
-            filesystem.command(filesystem.image.mkfs, &[])?;
             filesystem.check_mountable()?;
+filesystem.command(filesystem.image.mkfs, &[])?;
             if options.erase_device.is_some() && filesystem.facts.lacks_xattrs {
                 refuse!(
                     "--erase-device: {} has no attributes, by which a study knows its own: use images",

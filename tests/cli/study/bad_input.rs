@@ -8,7 +8,7 @@ fn a_bad_study_names_its_line_before_anything_is_made() {
     let scratch = Scratch::new();
     for (text, line, cause) in [
         ("[matrix]\nfill = [0.5,\n  1.5]", 3, "fill"),
-        ("[matrix]\n\nfilesystem = 'zfs'", 3, "needs a prepare command"),
+        ("[matrix]\n\nfilesystem = 'jfs'", 3, "needs a prepare command"),
         ("[matrix]\nfilesystem = 'xfs'\nimage_size = '64M'", 3, "at least 300 MiB"),
         ("[matrix]\nprofil = 'meyer'", 2, "unknown key profil"),
         ("[matrix]\nprofile = 'nobody'", 2, "built-in profile"),
