@@ -28,7 +28,7 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
         let filesystem = case.disk.recipe().map(|recipe| recipe.filesystem);
         if let Some(filesystem) = filesystem {
             filesystem.check_mountable()?;
-filesystem.command(filesystem.image.mkfs, &[])?;
+            filesystem.command(filesystem.image.mkfs, &[])?;
             if options.erase_device.is_some() && filesystem.facts.lacks_xattrs {
                 refuse!(
                     "--erase-device: {} has no attributes, by which a study knows its own: use images",

@@ -126,8 +126,8 @@ fn the_clock_and_the_value_agree_with_hyperfine_and_fio() {
     assert_eq!(both["comparisons"][0]["median_mib_per_s"][0], rates[0].midpoint(rates[1]));
 
     std::fs::write(memory.join("file"), vec![1; 1 << 20]).unwrap();
-// A file that is under a tick old passes for the command's own.
-tool("touch -d yesterday").arg(memory.join("file")).ok();
+    // A file that is under a tick old passes for the command's own.
+    tool("touch -d yesterday").arg(memory.join("file")).ok();
     let result =
         fsage("time --format json --repeat 1").arg(memory.path()).words("-- dd if=file of=copy bs=64k").ok().json();
     assert!(["reads_cached", "writes_cached"].iter().all(|code| warning_codes(&result).contains(code)), "{result}");
