@@ -70,7 +70,7 @@ impl ImageArgs {
     /// The image if one is named, or else `directory`, or else the current one.
     pub fn target(&self, directory: Option<&Path>, access: Access, create_with_seed: Option<u64>) -> Result<Target> {
         match self.wanted(directory)? {
-            Some(image) => image.mount(access, create_with_seed).map(Target::Image),
+            Some(image) => image.mount(access, create_with_seed).map(Target::mounted),
             None => Target::directory(directory.unwrap_or(Path::new("."))),
         }
     }

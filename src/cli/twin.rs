@@ -87,7 +87,7 @@ impl Args {
         if !exists {
             twin::complete_recipe(&mut image.recipe, source);
         }
-        Ok(Target::Image(match (self.dry_run, exists) {
+        Ok(Target::mounted(match (self.dry_run, exists) {
             (true, true) => image.mount(Access::ReadOnly, None)?,
             (true, false) => image.mount_stand_in(false, seed)?,
             (false, _) => image.mount(Access::ReadWrite, (!self.resume).then_some(seed))?,

@@ -11,7 +11,7 @@ use crate::base::text::{shell_word, show};
 
 pub enum Target {
     Directory(PathBuf),
-    Image(Mounted),
+    Image(Box<Mounted>),
 }
 
 impl Target {
@@ -19,6 +19,10 @@ impl Target {
         let target = Self::Directory(path.to_owned());
         target.open()?;
         Ok(target)
+    }
+
+    pub fn mounted(image: Mounted) -> Self {
+        Self::Image(Box::new(image))
     }
 
     /// For an image, a path that only this process and its children can see.

@@ -112,7 +112,7 @@ impl Site {
             }
         };
         Mounted::known_as(&self.path, &file, Access::ReadWrite, options.mount_options.as_deref().unwrap_or_default())
-            .map(Target::Image)
+            .map(Target::mounted)
     }
 
     pub fn judge(&self, device: &Device, doubts: &mut Doubts) {

@@ -106,7 +106,7 @@ fn start(plan: Request, directory: Option<PathBuf>, mut flags: RunFlags) -> Resu
     let (target, draft) = match flags.image.wanted(directory.as_deref())? {
         Some(image) if image.is_to_be_made() && !request.resume => {
             let draft = age::Draft::new(&request)?;
-            (Target::Image(image.make(Access::ReadWrite, seed, draft.suits_memory(&request))?), Some(draft))
+            (Target::mounted(image.make(Access::ReadWrite, seed, draft.suits_memory(&request))?), Some(draft))
         }
         _ => (flags.image.target(directory.as_deref(), Access::ReadWrite, None)?, None),
     };

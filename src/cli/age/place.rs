@@ -65,5 +65,5 @@ pub fn for_dry_run(
         exists && (wanted.file.metadata()?.blocks() * 512 > GIB || !crate::disk::image::is_own(&wanted.file));
     let mounted =
         if is_read_in_place { wanted.mount(Access::ReadOnly, None) } else { wanted.mount_stand_in(exists, seed) };
-    Ok(Some(Target::Image(mounted?)))
+    Ok(Some(Target::mounted(mounted?)))
 }

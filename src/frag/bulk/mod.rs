@@ -23,7 +23,7 @@ pub enum Known {
 enum Source {
     Btrfs(btrfs::Trees),
     Xfs(xfs::ReverseMap),
-    Zfs(zdb::Objects),
+    Zfs(Box<zdb::Objects>),
 }
 
 pub struct Bulk {
@@ -45,7 +45,7 @@ impl Bulk {
     }
 
     pub fn of_zfs(objects: zdb::Objects, handle: &File) -> Option<Self> {
-        Self::of(Source::Zfs(objects), handle)
+        Self::of(Source::Zfs(Box::new(objects)), handle)
     }
 
     fn of(source: Source, handle: &File) -> Option<Self> {

@@ -24,7 +24,11 @@ fn the_hard_disk_agrees_with_frags_estimate_and_repeats_on_a_busy_machine() {
     let is_done = AtomicBool::new(false);
     let ran = std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| while !is_done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let words = "--image a.img --image a.img --repeat 4 --disk hdd --mount-options noatime";
         let ran = time(&scratch, words, "dd if=file of=/dev/null bs=1M iflag=direct").run();
