@@ -60,6 +60,11 @@ impl Dataset {
         Ok(names.filter(|name| name.starts_with('/')).map(PathBuf::from).collect())
     }
 
+    /// What ordinary data can take: the free bytes of the normal class.
+    pub fn free_bytes(&self) -> Result<u64> {
+        normal_free_bytes(&self.ask_pool("zpool list -vHp")?).context("zpool list gave no free space")
+    }
+
     /// zdb on the pool, or else on this dataset. It goes by the devices, since a pool need not be in the cache file.
     pub fn zdb(&self, flags: &str, is_of_pool: bool) -> Result<Command> {
         anyhow::ensure!(crate::sys::is_root(), "zdb needs root");
@@ -75,5 +80,24 @@ impl Dataset {
         };
         zdb.arg(format!("{guid}{below}"));
         Ok(zdb)
+    }
+}
+
+/// The normal vdevs are indented below the pool, up to a heading such as `logs`. A mirror's disks have no figure.
+fn normal_free_bytes(listed: &str) -> Option<u64> {
+    let vdevs = listed.lines().skip(1).map_while(|line| line.strip_prefix('\t'));
+    vdevs.filter_map(|line| line.split('\t').nth(3)?.parse().ok()).reduce(u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_normal_vdevs_are_free_space() {
+        let listed = "tank\t900\t200\t700\n\tmirror-0\t400\t100\t300\n\tvdb\t-\t-\t-\n\tvdc\t-\t-\t-\n\
+            \tvdd\t300\t50\t250\nspecial    -    -    -\n\tvde\t200\t50\t150\n";
+        assert_eq!(normal_free_bytes(listed), Some(550));
+        assert_eq!(normal_free_bytes("tank\t900\t200\t700\n"), None);
     }
 }

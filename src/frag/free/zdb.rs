@@ -9,7 +9,10 @@ use crate::result::{Code, Warning};
 use crate::sys::programs;
 
 pub fn measure(dataset: &Dataset) -> Result<(FreeSummary, Warning)> {
-    read(&String::from_utf8_lossy(&programs::run(&mut dataset.zdb("-mm", true)?)?))
+    let (free, caveat) = read(&String::from_utf8_lossy(&programs::run(&mut dataset.zdb("-mm", true)?)?))?;
+    // zdb's histograms are current, but its free column leaves out what is still in the log of space maps.
+    let bytes = dataset.free_bytes()?;
+    Ok((FreeSummary { bytes, mean: bytes.checked_div(free.extents), ..free }, caveat))
 }
 
 pub fn read(output: &str) -> Result<(FreeSummary, Warning)> {

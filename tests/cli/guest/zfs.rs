@@ -67,6 +67,8 @@ fn a_log_device_is_no_free_space_and_a_compressed_child_has_layouts() {
         make_pool("/dev/part1 log /dev/part2");
         shell("zfs create -o compression=lz4 tank/child; seq 200000 >tank/child/numbers; echo tiny >tank/child/tiny");
         fsage(SMALL_RUN).arg("tank").ok();
+        // So recent a write is not yet in the space maps.
+        shell("head -c 20M /dev/urandom >tank/recent");
         let scanned = fsage("frag tank/child").json();
         assert_eq!([&scanned["files"]["compressed"], &scanned["files"]["inline"]], [1, 1]);
         assert!(scanned["files"]["bytes"].as_u64().unwrap() < 1_200_000);
