@@ -11,8 +11,12 @@ use crate::sys::programs;
 pub fn measure(dataset: &Dataset) -> Result<(FreeSummary, Warning)> {
     let (free, caveat) = read(&String::from_utf8_lossy(&programs::run(&mut dataset.zdb("-mm", true)?)?))?;
     // zdb's histograms are current, but its free column leaves out what is still in the log of space maps.
-    let bytes = dataset.free_bytes()?;
-    Ok((FreeSummary { bytes, mean: bytes.checked_div(free.extents), ..free }, caveat))
+    Ok((with_bytes(free, dataset.free_bytes()?), caveat))
+}
+
+/// The estimated runs need not add up to the free bytes, which are known apart from them.
+fn with_bytes(free: FreeSummary, bytes: u64) -> FreeSummary {
+    FreeSummary { bytes, mean: bytes.checked_div(free.extents), ..free }
 }
 
 pub fn read(output: &str) -> Result<(FreeSummary, Warning)> {
@@ -78,8 +82,9 @@ pub fn parse(output: &str) -> Option<FreeSummary> {
         weights += weight;
         bytes = bytes.saturating_add(free);
     }
-    let free = FreeSummary { score: (bytes > 0).then(|| scores / weights), ..tally.finish("zdb") };
-    any_rows.then(|| FreeSummary { bytes, mean: bytes.checked_div(free.extents), huge_page_share: None, ..free })
+    let free =
+        FreeSummary { score: (bytes > 0).then(|| scores / weights), huge_page_share: None, ..tally.finish("zdb") };
+    any_rows.then(|| with_bytes(free, bytes))
 }
 
 #[cfg(test)]
