@@ -59,8 +59,8 @@ fn bench_and_clean(place: &Path, flags: &str) -> Value {
 }
 
 /// Two files that take turns to grow, so that most allocators leave them in pieces.
-fn write_in_turns(place: &Path) {
-    let turn = "for file in one two; do head -c 131072 /dev/urandom >>$file; sync $file; done";
+fn write_in_turns(place: &Path, sync: &str) {
+    let turn = format!("for file in one two; do head -c 131072 /dev/urandom >>$file; {sync}; done");
     tool("sh -ec").arg(format!("for _ in 1 2 3 4 5 6; do {turn}; done")).inside(place).ok();
 }
 
@@ -73,7 +73,7 @@ fn scan(place: &Path) -> (Value, BTreeMap<String, u64>) {
 }
 
 fn scan_like_filefrag(place: &Path) -> Value {
-    write_in_turns(place);
+    write_in_turns(place, "sync $file");
     let (result, ours) = scan(place);
     let listed = ours.keys().fold(tool("filefrag"), |filefrag, path| filefrag.arg(path)).inside(place).ok().stdout;
     let count = |line: &str| {

@@ -44,7 +44,8 @@ fn a_plain_pool_is_aged_scanned_and_not_taken_for_its_cache() {
     in_guest(|| {
         let pool = make_pool("/dev/part1");
         assert!(warning_codes(&age_with_a_kill(&pool)).contains(&"fallocate_unsupported"));
-        write_in_turns(&pool);
+        // An fsync gives no blocks here, so the turns could all be placed at once.
+        write_in_turns(&pool, "zpool sync tank");
         let (scanned, fragments) = scan(&pool);
         assert_eq!(scanned["source"], "zdb");
         assert!(fragments["./one"] > 1);
