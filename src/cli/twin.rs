@@ -33,6 +33,8 @@ Examples:
 /// Rebuild an aged state from its layout, or free space from its histogram
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("fs", |flag| flag.help("Filesystem of a new image [default: the source's, or else ext4]")))]
+#[command(mut_arg("image_size", |flag| flag.help("Size of a new image [default: the source's, or else 1G]")))]
 pub struct Args {
     /// A layout from frag --layout, a frag result, or the text of e2freefrag, xfs_db or xfs_spaceman freesp, or zdb -mm
     source: PathBuf,

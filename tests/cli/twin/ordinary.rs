@@ -64,3 +64,10 @@ fn its_image_is_saved_and_restored_and_a_study_builds_one() {
     assert_eq!((&summary["complete"], &summary["rows"][0]["state"]), (&true.into(), &"aged".into()));
     assert!(summary["rows"][0]["figures"]["files.fragments"].as_f64().unwrap() >= 2.0);
 }
+
+#[test]
+fn its_help_says_that_a_new_image_takes_after_the_source() {
+    let help = fsage("twin --help").ok().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(help.contains("Filesystem of a new image [default: the source's"), "{help}");
+    assert!(help.contains("Size of a new image [default: the source's"), "{help}");
+}
