@@ -184,3 +184,13 @@ fn more_free_runs_than_one_reply_holds() {
     let extents = number(&scan(disk.path())["free"]["extents"]);
     assert!(extents > 2048 && extents == figure(&theirs, "Num. free extent:"));
 }
+
+#[test]
+#[ignore = "needs root, filefrag, ntfs-3g"]
+fn ntfs_through_fuse_agrees_with_filefrag() {
+    let disk = Disk::new("ntfs", 64);
+    fsage("age --yes --fill 0.8 --churn 3x --sync-every 25%").arg(disk.path()).ok();
+    let result = scan_like_filefrag(&disk, disk.path());
+    assert!(number(&result["files"]["fragmented"]) > 5);
+    assert!(result["free"].is_null());
+}
